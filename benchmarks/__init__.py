@@ -1,0 +1,1 @@
+"""Times the public API beside its peers. `make benchmark` runs it."""

@@ -1,0 +1,46 @@
+"""The peak memory of one call of a collator, each in a new process. Needs Linux."""
+
+import multiprocessing
+import re
+from pathlib import Path
+from typing import Any
+
+from foldedtensor import Field, fold_collate
+
+from .data import NAMES, nested
+from .harness import print_row
+
+# levels, data_dims, leaf
+CASES: dict[str, tuple[Any, ...]] = {
+    "ids, depth 2, almost no padding": ([(990, 1000)], None, None),
+    "ids, depth 2, flat": ([(20, 200)], (1,), None),
+    "floats, depth 3, padded": ([(25, 30), (35, 40)], None, lambda rng: rng.random()),
+    "ids, depth 4, as (sent, piece)": ([(3, 12), (5, 30), (1, 3)], (1, 3), None),
+    "bools, depth 4, padded": ([(11, 12), (28, 30), (1, 2)], None, lambda rng: rng.random() < 0.5),
+}
+
+
+def resident(key: str) -> float:
+    return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(label: str) -> tuple[float, float]:
+    """MiB: the batch's values and offsets, and the rise of the resident set."""
+    levels, data_dims, leaf = CASES[label]
+    samples = [{"x": sample} for sample in nested(4_000_000, levels, leaf)]
+    collate = fold_collate({"x": Field(NAMES[: len(levels) + 1], data_dims)})
+    collate(samples[:1])
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident("VmRSS")
+    tensor = collate(samples)["x"]
+    peak = resident("VmHWM") - before
+    return (tensor.nbytes + 8 * sum(map(len, tensor.lengths))) / 2**20, peak
+
+
+def main() -> None:
+    print("\n### Peak memory of collating 4,000,000 leaves, in MiB\n")
+    print_row(["Case", "Batch", "Peak", "Peak / batch"], header=True)
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for label in CASES:
+            batch, peak = pool.apply(measure, (label,))
+            print_row([label, batch, peak, f"{peak / batch:.2f}"])

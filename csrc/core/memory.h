@@ -1,0 +1,113 @@
+// Uninitialised, growable storage, and the limit on its size.
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+#include <string>
+#include <utility>
+
+namespace folded {
+
+using Index = int64_t;
+
+// Reaches Python as a MemoryError.
+struct TooLarge : std::bad_alloc {
+  std::string message;
+  explicit TooLarge(std::string text) : message(std::move(text)) {}
+  const char* what() const noexcept override { return message.c_str(); }
+};
+
+inline Index machine_memory() {
+  static const Index bytes = Index{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return bytes;
+}
+
+inline Index multiply(Index a, Index b) {
+  Index product;
+  if (__builtin_mul_overflow(a, b, &product)) throw TooLarge("its size does not fit in 64 bits");
+  return product;
+}
+
+inline void require_memory(Index bytes) {
+  if (bytes > machine_memory()) {
+    throw TooLarge("it needs " + std::to_string(bytes >> 20) + " MiB, and this machine has " +
+                   std::to_string(machine_memory() >> 20) + " MiB");
+  }
+}
+
+// Faulting in small pages costs more than filling them.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < (Index{4} << 20)) return;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const auto slack = address % sysconf(_SC_PAGESIZE);
+  madvise(reinterpret_cast<void*>(address - slack), bytes + slack, MADV_HUGEPAGE);
+#endif
+}
+
+// Unlike std::vector, it does not zero new elements, and it grows by realloc, which moves large
+// blocks without holding two copies.
+template <class T>
+class Array {
+ public:
+  Array() = default;
+  explicit Array(Index size) {
+    set_capacity(size);
+    size_ = size;
+  }
+  Array(Array&& other) noexcept { *this = std::move(other); }
+  Array& operator=(Array&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
+  ~Array() { std::free(data_); }
+
+  Index size() const { return size_; }
+  Index capacity() const { return capacity_; }
+  T* data() { return data_; }
+  const T* data() const { return data_; }
+  T& operator[](Index i) { return data_[i]; }
+  const T& operator[](Index i) const { return data_[i]; }
+  const T& back() const { return data_[size_ - 1]; }
+
+  // Makes room for `count` more elements and returns where they go; `commit` then counts them.
+  T* reserve(Index count) {
+    if (count > capacity_ - size_) grow(count);
+    return data_ + size_;
+  }
+  void commit(Index count) { size_ += count; }
+  void push(T value) {
+    *reserve(1) = value;
+    ++size_;
+  }
+  void clear() { size_ = 0; }
+
+  void set_capacity(Index capacity) {
+    const Index bytes = multiply(capacity, sizeof(T));
+    require_memory(bytes);
+    void* moved = std::realloc(data_, std::max<Index>(bytes, 1));
+    if (!moved) throw TooLarge("allocating " + std::to_string(bytes >> 20) + " MiB failed");
+    data_ = static_cast<T*>(moved);
+    capacity_ = capacity;
+    prefer_huge_pages(moved, bytes);
+  }
+
+ private:
+  __attribute__((noinline)) void grow(Index count) {
+    require_memory(count);
+    const Index doubled = std::min<Index>(2 * capacity_, machine_memory() / sizeof(T));
+    set_capacity(std::max<Index>({size_ + count, doubled, 512 / sizeof(T)}));
+  }
+
+  T* data_ = nullptr;
+  Index size_ = 0, capacity_ = 0;
+};
+
+}  // namespace folded

@@ -1,0 +1,77 @@
+#include "kernels/blocks.h"
+
+namespace folded {
+namespace {
+
+template <class T, bool kLargest, class Width>
+struct Finder {
+  using Value = Compute<T>;
+
+  Width width;
+  // One row per range, or null if only `scratch` is to hold them.
+  int32_t* all_ranks;
+  Array<int32_t> scratch{width};
+
+  int32_t* ranks_of(Index range) { return all_ranks ? all_ranks + range * width : scratch.data(); }
+
+  // A tie keeps the earlier value, and the first NaN stays.
+  static bool beats(Value value, Value best) {
+    return !(kLargest ? value <= best : value >= best) & (best == best);
+  }
+
+  void empty(Index range) { std::fill_n(ranks_of(range), Index(width), -1); }
+
+  void add(const Block<T>& block, T* out) {
+    if (all_ranks && block.length > INT32_MAX) {
+      throw std::overflow_error("max and min locate values among at most 2**31 - 1 leaves");
+    }
+    int32_t* out_ranks = ranks_of(block.range);
+    each_tile(width, [&](Index at, auto tile) {
+      Value best[tile];
+      int32_t ranks[tile];
+      const T* row = block.rows + at;
+      if (block.first()) {
+        FOLDED_LANES(i, tile) best[i] = row[i], ranks[i] = 0;
+      } else {
+        FOLDED_LANES(i, tile) best[i] = out[at + i], ranks[i] = out_ranks[at + i];
+      }
+      for (Index r = block.first(); r < block.count; ++r) {
+        const int32_t rank = block.rank + r;
+        FOLDED_LANES(i, tile) {
+          const Value value = row[r * width + i];
+          const bool better = beats(value, best[i]);
+          best[i] = better ? value : best[i];
+          ranks[i] = better ? rank : ranks[i];
+        }
+      }
+      FOLDED_LANES(i, tile) out[at + i] = T(best[i]), out_ranks[at + i] = ranks[i];
+    });
+  }
+};
+
+}  // namespace
+
+std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling& pooling,
+                                                 bool largest, bool with_ranks) {
+  pooling.ranges.require(pooling.source, pooling.target);
+  const Shape features = data.features(pooling.source.shape());
+  Tensor values(data.dtype, joined(pooling.target.shape(), features));
+  std::optional<Tensor> ranks;
+  if (with_ranks) ranks.emplace(dtype_of<int32_t>(), joined({pooling.ranges.count()}, features));
+  int32_t* all_ranks = ranks ? ranks->as<int32_t>() : nullptr;
+
+  with_real_type(data.dtype, [&](auto type) {
+    using T = decltype(type);
+    with_width(product(features), [&](auto width) {
+      const auto find = [&](auto direction) {
+        using Reducer = Finder<T, decltype(direction)::value, decltype(width)>;
+        reduce_blocks<T, T>(data, pooling, width, values,
+                            [=] { return Reducer{width, all_ranks}; });
+      };
+      largest ? find(std::true_type{}) : find(std::false_type{});
+    });
+  });
+  return {std::move(values), std::move(ranks)};
+}
+
+}  // namespace folded

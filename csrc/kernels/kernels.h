@@ -1,0 +1,38 @@
+// The CPU kernels. None of them touches Python, and each checks its operands against its layouts.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/ranges.h"
+
+namespace folded {
+
+// The same leaves in another layout. `pad` is one element, or empty for zeros.
+Tensor move_rows(const View& data, const Placement& source, const Placement& target,
+                 std::string_view pad, int threads);
+
+// A linear map from leaves to ranges. `Weighted` takes one weight per member. `Chosen` takes, for
+// each range and feature, the int32 rank of the leaf to keep, or -1.
+enum class Linear { Sum, Mean, Weighted, Chosen };
+
+// What the kernels over ranges work on: the leaves sit in `source`, and one row per range sits in
+// `target`. Padding and empty ranges are written as 0.
+struct Pooling {
+  const Ranges& ranges;
+  const Placement &source, &target;
+  int threads;
+};
+
+// From leaves to ranges. Integers sum to int64 and average to float64.
+Tensor reduce(const View& data, const Pooling& pooling, Linear map, const View* coefficients);
+// From ranges to leaves: the transpose of `reduce`.
+Tensor spread(const View& rows, const Pooling& pooling, Linear map, const View* coefficients);
+// Each member's dot product with the row of its range: the gradient of the weights.
+Tensor member_dots(const View& data, const View& rows, const Pooling& pooling);
+// The largest or smallest value of each range and, if asked, the rank of its first occurrence
+// as (range, *features). NaN wins.
+std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling& pooling,
+                                                 bool largest, bool with_ranks);
+
+}  // namespace folded

@@ -1,0 +1,155 @@
+// Writes each leaf once, as the sum of what the ranges that hold it send. That needs no atomics
+// and no zeroing first, rounds 16-bit floats once, and gives the same bits on any thread count.
+#include <numeric>
+
+#include "kernels/rows.h"
+
+namespace folded {
+namespace {
+
+// A range that holds the current leaf.
+template <class T>
+struct Sender {
+  const T* row;
+  Index range, begin, end;
+};
+
+template <class T, Linear kMap, class Width>
+struct Spreader {
+  using Value = Compute<T>;
+
+  Width width;
+  bool mean;
+  const void* coefficients;
+  const Index* members;
+
+  // Calls `use(i, value)` with each value of the tile that `sender` sends to `leaf`.
+  template <class Tile, class Use>
+  void send(const Sender<T>& sender, Index leaf, Index at, Tile tile, Use use) const {
+    const T* row = sender.row + at;
+    if constexpr (kMap == Linear::Chosen) {
+      const int32_t* ranks = static_cast<const int32_t*>(coefficients) + sender.range * width + at;
+      const int32_t rank = leaf - sender.begin;
+      FOLDED_LANES(i, tile) {
+        const Value value = row[i];
+        use(i, ranks[i] == rank ? value : Value{0});
+      }
+    } else {
+      Value scale = mean ? Value{1} / (sender.end - sender.begin) : Value{1};
+      if constexpr (kMap == Linear::Weighted) {
+        scale =
+            static_cast<const Value*>(coefficients)[members[sender.range] + leaf - sender.begin];
+      }
+      FOLDED_LANES(i, tile) use(i, Value(row[i]) * scale);
+    }
+  }
+
+  // Writes `count` adjacent leaves, which the same senders hold.
+  template <class Count>
+  void write(T* out, Index leaf, Index count, const Sender<T>* senders, Count sender_count) const {
+    // Under a plain sum or mean, all these leaves are equal.
+    const Index distinct = kMap == Linear::Sum ? 1 : count;
+    for (Index r = 0; r < distinct; ++r) {
+      each_tile(width, [&](Index at, auto tile) {
+        Value sums[tile];
+        send(senders[0], leaf + r, at, tile, [&](Index i, Value value) { sums[i] = value; });
+        for (Index s = 1; s < sender_count; ++s) {
+          send(senders[s], leaf + r, at, tile, [&](Index i, Value value) { sums[i] += value; });
+        }
+        FOLDED_LANES(i, tile) out[r * width + at + i] = T(sums[i]);
+      });
+    }
+    for (Index r = distinct; r < count; ++r) {
+      each_tile(width, [&](Index at, auto tile) {
+        FOLDED_LANES(i, tile) out[r * width + at + i] = out[at + i];
+      });
+    }
+  }
+};
+
+// Each leaf has one sender, so threads share out the ranges.
+template <class T, class Map>
+void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, double bytes) {
+  const Index* offsets = pooling.ranges.begins();
+  run(pooling.ranges.count(), bytes, pooling.threads, [=](Index range, Index stop) {
+    const Index first = offsets[range], last = offsets[stop];
+    // With no leaves here, the padding is another part's, unless there are none anywhere.
+    if (first == last && (range > 0 || pooling.ranges.leaves() > 0)) return;
+    Placement::Cursor reader(pooling.target);
+    RowWriter writer(out, pooling.source, map.width, first, last);
+    for (; range < stop; ++range) {
+      const Sender<T> sender{in + reader.seek(range) * map.width, range, offsets[range],
+                             offsets[range + 1]};
+      writer.each_stretch(sender.begin, sender.end, [&](T* rows, Index leaf, Index count) {
+        map.write(rows, leaf, count, &sender, Fixed<1>{});
+      });
+    }
+  });
+}
+
+// Sweeps over the leaves, keeping the ranges that hold the current one.
+template <class T, class Map>
+void spread_overlapping(const T* in, T* out, const Pooling& pooling, Map map, double bytes) {
+  const Index count = pooling.ranges.count();
+  const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
+  const Tensor target_positions = indexer(pooling.target);
+  const Index* positions = target_positions.as<Index>();
+  std::vector<std::pair<Index, Index>> by_begin(count);
+  for (Index range = 0; range < count; ++range) by_begin[range] = {begins[range], range};
+  if (!std::is_sorted(begins, begins + count)) std::sort(by_begin.begin(), by_begin.end());
+
+  run(pooling.ranges.leaves(), bytes, pooling.threads, [=, &by_begin](Index leaf, Index last) {
+    RowWriter writer(out, pooling.source, map.width, leaf, last);
+    std::vector<Sender<T>> senders;
+    auto next = by_begin.begin();
+    while (leaf < last) {
+      const auto ended = [leaf](const Sender<T>& sender) { return sender.end <= leaf; };
+      senders.erase(std::remove_if(senders.begin(), senders.end(), ended), senders.end());
+      for (; next != by_begin.end() && next->first <= leaf; ++next) {
+        const auto [begin, range] = *next;
+        if (ends[range] <= leaf) continue;
+        senders.push_back({in + positions[range] * map.width, range, begin, ends[range]});
+      }
+      Index stop = next == by_begin.end() ? last : std::min(last, next->first);
+      for (const Sender<T>& sender : senders) stop = std::min(stop, sender.end);
+      writer.each_stretch(leaf, stop, [&](T* rows, Index first, Index length) {
+        if (senders.empty()) return writer.zero(rows, length);
+        map.write(rows, first, length, senders.data(), Index(senders.size()));
+      });
+      leaf = stop;
+    }
+  });
+}
+
+}  // namespace
+
+Tensor spread(const View& rows, const Pooling& pooling, Linear map, const View* operand) {
+  pooling.ranges.require(pooling.source, pooling.target);
+  const Shape features = rows.features(pooling.target.shape());
+  Tensor result(rows.dtype, joined(pooling.source.shape(), features));
+  const SharedOffsets members = map == Linear::Weighted ? pooling.ranges.members() : nullptr;
+
+  with_float_type(rows.dtype, [&](auto type) {
+    using T = decltype(type);
+    const void* coefficients = checked_coefficients<T>(map, operand, pooling.ranges, features);
+    with_width(product(features), [&](auto width) {
+      const double bytes = bytes_touched(pooling, width, rows.dtype) +
+                           double(pooling.source.cells()) * width * sizeof(T);
+      const auto apply = [&](auto kind) {
+        const Spreader<T, decltype(kind)::value, decltype(width)> spreader{
+            width, map == Linear::Mean, coefficients, members ? members->data() : nullptr};
+        if (pooling.ranges.is_partition()) {
+          spread_partition(rows.as<T>(), result.as<T>(), pooling, spreader, bytes);
+        } else {
+          spread_overlapping(rows.as<T>(), result.as<T>(), pooling, spreader, bytes);
+        }
+      };
+      if (map == Linear::Chosen) return apply(std::integral_constant<Linear, Linear::Chosen>{});
+      if (map == Linear::Weighted) return apply(std::integral_constant<Linear, Linear::Weighted>{});
+      apply(std::integral_constant<Linear, Linear::Sum>{});
+    });
+  });
+  return result;
+}
+
+}  // namespace folded

@@ -1,0 +1,91 @@
+// What one field collects while it is read: flat values, and the lengths at each depth.
+#pragma once
+
+#include <optional>
+
+#include "core/tensor.h"
+#include "loader/convert.h"
+#include "loader/level.h"
+
+namespace folded {
+
+// Something wrong with the data. Each list that it passes on its way out adds to the path.
+struct Fault {
+  std::string text;
+  std::string path = "";
+
+  void inside(Index rank) { path.insert(0, "[" + std::to_string(rank) + "]"); }
+};
+
+constexpr int kUnknown = -1;
+
+// The depth of a value is the number of lists around it.
+//
+// The dtype and the depth come from all the values, but storing a value needs both. So the first
+// reading guesses from what it has seen; if a guess turns out wrong, the reading is stale, and
+// only goes on to learn them for a second one.
+class Column {
+ public:
+  Column(int dims, std::optional<DType> dtype, bool even_features);
+
+  int dims() const { return dims_; }
+  int leaf_depth() const { return leaf_depth_; }
+  std::optional<DType> dtype() const { return dtype_; }
+  bool inferred() const { return inferred_; }
+  bool settled() const { return settled_; }
+  Array<char>& bytes() { return bytes_; }
+  Level& level(int depth) { return levels_[depth]; }
+  Index size() const { return dtype_ ? bytes_.size() / dtype_->size() : 0; }
+  // The widest that a feature axis was in the first reading.
+  Index feature_width(int depth) const { return feature_widths_[depth - dims_]; }
+  // Whether values of this dtype would leave the column's dtype as it is.
+  bool absorbs(DType dtype) const {
+    return dtype_ && (!inferred_ || dtype == *dtype_ || promote(*dtype_, dtype) == *dtype_);
+  }
+
+  bool must_be_even(int depth) const {
+    return even_features_ && dims_ != kUnknown && depth >= dims_;
+  }
+  void mark_dim(int depth) { list_depth_ = std::max(list_depth_, depth + 1); }
+
+  // `count` lists of `length` items. `is_dim` says that, without names, this level is a dim.
+  void add_lists(int depth, Index length, Index count, bool is_dim);
+  void expect_value(int depth);
+  // Lets values of this dtype take part in choosing the column's.
+  void observe(DType dtype);
+  // Returns the loss at the value whose number it leaves in `count`, once that is certain.
+  Loss add_values(const void* values, DType dtype, Index& count);
+  void add_zeros(Index count);
+  // An array without values says what the values would be, which matters only if there are none.
+  void suggest(DType dtype, int depth, const Shape& shape);
+
+  void mark_stale() { stale_ = true; }
+  // Passes over a missing item that only the rest of the data can show to be a list or a value.
+  void postpone(int depth) {
+    mark_stale();
+    missing_depth_ = std::max(missing_depth_, depth);
+  }
+  // Whether a postponed item has turned out to stand for values.
+  bool misses_values() const { return missing_depth_ >= dims_; }
+  // Ends a reading, and fixes what was guessed.
+  void conclude();
+  // Returns whether another reading is needed, and prepares for it.
+  bool restart();
+
+  struct Result {
+    Tensor values;
+    // Uneven feature axes are its innermost dims; even ones are axes of `values`.
+    Structure::Pointer structure;
+  };
+  Result finish(DType without_values);
+
+ private:
+  int dims_, list_depth_ = 0, missing_depth_ = kUnknown, leaf_depth_ = kUnknown;
+  std::optional<DType> dtype_, suggested_dtype_;
+  bool inferred_, even_features_, stale_ = false, settled_ = false;
+  Array<char> bytes_;
+  std::vector<Level> levels_;
+  Shape feature_widths_, suggested_shape_;
+};
+
+}  // namespace folded

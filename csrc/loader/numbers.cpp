@@ -1,0 +1,177 @@
+// How the walker reads numbers, arrays and tensors.
+#include "loader/walker.h"
+#include "python/dlpack.h"
+
+namespace folded {
+namespace {
+
+struct NumpyTypes {
+  py::object array, scalar;
+};
+
+const NumpyTypes& numpy_types() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<NumpyTypes> types;
+  const auto import = [] {
+    const auto numpy = py::module_::import("numpy");
+    return NumpyTypes{numpy.attr("ndarray"), numpy.attr("generic")};
+  };
+  return types.call_once_and_store_result(import).get_stored();
+}
+
+// Nothing for objects, text, dates and long doubles.
+std::optional<DType> numeric_dtype(const py::dtype& dtype) {
+  const auto size = dtype.itemsize();
+  const auto bits = uint8_t(size * 8);
+  switch (dtype.kind()) {
+    case 'b':
+      return dtype_of<Bool>();
+    case 'i':
+      return DType{Kind::Int, bits};
+    case 'u':
+      return DType{Kind::UInt, bits};
+    case 'f':
+      if (size <= 8) return DType{Kind::Float, bits};
+      break;
+    case 'c':
+      if (size <= 16) return DType{Kind::Complex, bits};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+template <class T>
+void Walker::add_number(T value, DType counts_as, py::handle original) {
+  column_.observe(counts_as);
+  add_array({reinterpret_cast<char*>(&value), dtype_of<T>(), {}}, original);
+}
+
+bool Walker::visit_number(py::handle item, int depth) {
+  PyObject* object = item.ptr();
+  if (!PyLong_Check(object) && !PyFloat_CheckExact(object) && !PyComplex_CheckExact(object)) {
+    return false;
+  }
+  column_.expect_value(depth);
+  if (PyBool_Check(object)) {
+    add_number(Bool{object == Py_True}, dtype_of<Bool>(), item);
+  } else if (PyFloat_CheckExact(object)) {
+    add_number(PyFloat_AS_DOUBLE(object), default_float_, item);
+  } else if (PyComplex_CheckExact(object)) {
+    const std::complex value(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
+    add_number(value, promote(dtype_of<std::complex<float>>(), default_float_), item);
+  } else {
+    int overflow;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    overflow ? visit_big_int(item) : add_number(value, dtype_of<int64_t>(), item);
+  }
+  return true;
+}
+
+void Walker::visit_big_int(py::handle item) {
+  const DType counts_as = dtype_of<int64_t>();
+  const uint64_t whole = PyLong_AsUnsignedLongLong(item.ptr());
+  if (!PyErr_Occurred()) return add_number(whole, counts_as, item);
+  PyErr_Clear();
+
+  column_.observe(counts_as);
+  const double near = PyLong_AsDouble(item.ptr());
+  const Kind kind = column_.dtype()->kind;
+  Loss loss = PyErr_Occurred() || kind == Kind::Int ? Loss::Overflow : Loss::None;
+  PyErr_Clear();
+  if (loss == Loss::None && column_.inferred()) {
+    std::complex<double> stored, back;
+    Index one = 1;
+    convert(&near, dtype_of<double>(), &stored, *column_.dtype(), one, false);
+    convert(&stored, *column_.dtype(), &back, dtype_of<std::complex<double>>(), one, false);
+    if (!py::float_(back.real()).equal(item)) loss = Loss::Rounding;
+  }
+  if (loss == Loss::None) return add_number(near, counts_as, item);
+  if (column_.inferred() && !column_.settled()) return column_.mark_stale();
+  throw Fault{"is " + explain(describe(item), loss, *column_.dtype())};
+}
+
+bool Walker::visit_numpy(py::handle item, Place place) {
+  const NumpyTypes& types = numpy_types();
+  const py::handle type = py::type::handle_of(item);
+  if (type.is(types.array)) {
+    auto array = py::reinterpret_borrow<py::array>(item);
+    const std::optional<DType> dtype = numeric_dtype(array.dtype());
+    const char order = array.dtype().byteorder();
+    if (!dtype || (order != '=' && order != '|')) return false;
+    View view{nullptr, *dtype, {array.shape(), array.shape() + array.ndim()}};
+    if (!open_array(view.dtype, view.shape, place.depth)) return true;
+    if (!(array.flags() & py::array::c_style)) array = array.attr("copy")();
+    view.data = static_cast<char*>(const_cast<void*>(array.data()));
+    add_array(view, array);
+    return true;
+  }
+
+  if (!type.is(scalar_type_)) {
+    if (!PyObject_TypeCheck(item.ptr(), reinterpret_cast<PyTypeObject*>(types.scalar.ptr()))) {
+      return false;
+    }
+    const std::optional<DType> dtype = numeric_dtype(py::dtype::from_args(item.attr("dtype")));
+    if (!dtype) return false;
+    scalar_type_ = py::reinterpret_borrow<py::object>(type);
+    scalar_dtype_ = *dtype;
+  }
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(item.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw py::error_already_set();
+  char value[sizeof(std::complex<double>)] = {};
+  std::memcpy(value, buffer.buf, std::min<size_t>(buffer.len, sizeof value));
+  PyBuffer_Release(&buffer);
+  open_array(scalar_dtype_, {}, place.depth);
+  add_array({value, scalar_dtype_, {}}, item);
+  return true;
+}
+
+// `adapted` is (capsule, tensor, live). A live tensor is joined in by torch afterwards; its values
+// are read here only to check them.
+void Walker::visit_tensor(const py::tuple& adapted, Place place) {
+  const View view = view_of(adapted[0]);
+  with_type(view.dtype, [](auto) {});
+  const bool has_values = open_array(view.dtype, view.shape, place.depth);
+  if (adapted[2].cast<bool>()) {
+    live_tensors_.append(py::make_tuple(column_.size(), adapted[1]));
+  }
+  if (has_values) add_array(view, adapted[1]);
+}
+
+// Records an array's axes, and returns whether it has values.
+bool Walker::open_array(DType dtype, const Shape& shape, int depth) {
+  require_memory(multiply(product(shape), dtype.size()));
+  Index lists = 1;
+  for (size_t axis = 0; axis < shape.size() && lists > 0; ++axis) {
+    column_.add_lists(depth + axis, shape[axis], lists, axis == 0);
+    lists = multiply(lists, shape[axis]);
+  }
+  if (lists == 0) {
+    column_.suggest(dtype, depth, shape);
+    return false;
+  }
+  try {
+    column_.expect_value(depth + shape.size());
+  } catch (Fault& fault) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) fault.inside(0);
+    throw;
+  }
+  column_.observe(dtype);
+  work_ += lists;
+  return true;
+}
+
+void Walker::add_array(const View& array, py::handle original) {
+  Index at = product(array.shape);
+  const Loss loss = column_.add_values(array.data, array.dtype, at);
+  if (loss == Loss::None) return;
+  const py::object value = py::hasattr(original, "reshape")
+                               ? original.attr("reshape")(-1)[py::int_(at)].attr("item")()
+                               : py::reinterpret_borrow<py::object>(original);
+  Fault fault{"is " + explain(describe(value), loss, *column_.dtype())};
+  for (auto size = array.shape.rbegin(); size != array.shape.rend(); at /= *size++) {
+    fault.inside(at % *size);
+  }
+  throw fault;
+}
+
+}  // namespace folded

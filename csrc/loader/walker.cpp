@@ -1,0 +1,229 @@
+// The walk through containers. `numbers.cpp` reads what it finds at the bottom.
+#include "loader/walker.h"
+
+#include "loader/plain_rows.h"
+
+namespace folded {
+namespace {
+
+// The first leaf is not a number, in a field that may hold other things.
+struct HoldsObjects {};
+
+py::object lookup(py::handle dict, py::handle key) {
+  PyObject* value = PyDict_GetItemWithError(dict.ptr(), key.ptr());
+  if (!value && PyErr_Occurred()) throw py::error_already_set();
+  return py::reinterpret_borrow<py::object>(value);
+}
+
+template <class Visit>
+void at_rank(Index rank, Visit&& visit) {
+  try {
+    visit();
+  } catch (Fault& fault) {
+    fault.inside(rank);
+    throw;
+  }
+}
+
+}  // namespace
+
+std::string describe(py::handle item) {
+  if (PyLong_Check(item.ptr()) && item.attr("bit_length")().cast<Index>() > 128) {
+    return "an integer of more than 128 bits";
+  }
+  return py::module_::import("reprlib").attr("repr")(item).cast<std::string>();
+}
+
+Walker::Walker(const Field& field, int dims, std::optional<DType> dtype, DType default_float)
+    : field_(field),
+      steps_(field.keys.size()),
+      default_float_(default_float),
+      column_(dims, dtype, field.strict_features) {}
+
+void Walker::keep_objects() {
+  objects_.emplace();
+  // An object is stored as one byte, so that the column counts it.
+  column_ = Column(column_.dims(), dtype_of<Bool>(), false);
+}
+
+void Walker::read(py::handle data) {
+  try {
+    do {
+      if (!live_tensors_.empty()) live_tensors_ = py::list();
+      if (objects_) objects_.emplace();
+      visit(data, {0, 0});
+      column_.conclude();
+      // The filler has its say in the dtype before the second reading relies on that.
+      if (column_.misses_values() && !column_.settled()) fill_missing(column_.leaf_depth());
+    } while (column_.restart());
+  } catch (const HoldsObjects&) {
+    keep_objects();
+    read(data);
+  }
+}
+
+void Walker::visit(py::handle item, Place place) {
+  if (objects_ && at_leaves(place) && place.depth == column_.dims()) return visit_object(item);
+  if (!visit_builtin(item, place)) visit_other(item, place);
+}
+
+bool Walker::visit_builtin(py::handle item, Place place) {
+  if (is_list_or_tuple(item.ptr())) {
+    visit_list(item, place);
+  } else if (PyDict_CheckExact(item.ptr())) {
+    visit_record(item, place);
+  } else if (item.is_none()) {
+    visit_missing(place, "is None");
+  } else {
+    return at_leaves(place) && !objects_ &&
+           (visit_number(item, place.depth) || visit_numpy(item, place));
+  }
+  return true;
+}
+
+// Python turns everything else into one of the built-in types, or says that it is a tensor.
+void Walker::visit_other(py::handle item, Place place) {
+  const bool wants_numbers = at_leaves(place) && !objects_;
+  const py::object adapted = field_.adapt(item, wants_numbers, !at_leaves(place));
+  if (PyTuple_CheckExact(adapted.ptr())) return visit_tensor(adapted, place);
+  if (adapted.is(py::ellipsis()) || !visit_builtin(adapted, place)) visit_non_number(item, place);
+}
+
+void Walker::visit_list(py::handle list, Place place) {
+  const Index length = PySequence_Fast_GET_SIZE(list.ptr());
+  if (!at_leaves(place) && place.depth == column_.dims() && objects_) {
+    throw Fault{"is a list, but a dict is expected"};
+  }
+  column_.add_lists(place.depth, length, 1, true);
+  for (Index rank = read_plain(list, 0, place); rank < length;) {
+    // Reading the item may run Python code, which may empty the list.
+    const auto item =
+        py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(list.ptr(), rank));
+    at_rank(rank, [&] { visit(item, place.inner()); });
+    check_interrupt(1);
+    if (PySequence_Fast_GET_SIZE(list.ptr()) != length) {
+      throw Fault{"changed while it was being read"};
+    }
+    ++rank;
+    rank += read_plain(list, rank, place);
+  }
+}
+
+Index Walker::read_plain(py::handle list, Index start, Place place) {
+  const int below = column_.leaf_depth() - place.depth;
+  const Index count = PySequence_Fast_GET_SIZE(list.ptr()) - start;
+  if (below < 1 || below > 2 || count == 0 || !at_leaves(place) || !column_.dtype() || objects_) {
+    return 0;
+  }
+  PyObject* const* items = PySequence_Fast_ITEMS(list.ptr()) + start;
+  const Index before = column_.bytes().size();
+  Index done = 0;
+  with_type(*column_.dtype(), [&](auto type) {
+    const PlainRows<decltype(type)> reader(column_, default_float_);
+    if (below == 1) {
+      done = reader.read_values(items, count);
+    } else {
+      done = reader.read_rows(items, count, column_.level(place.depth + 1),
+                              column_.must_be_even(place.depth + 1));
+      if (done) column_.mark_dim(place.depth + 1);
+    }
+  });
+  work_ += column_.bytes().size() - before;
+  return done;
+}
+
+void Walker::visit_record(py::handle record, Place place) {
+  if (at_leaves(place)) {
+    if (field_.pair_keys.empty()) return visit_non_number(record, place);
+    py::object bounds[2];
+    for (int side : {0, 1}) {
+      bounds[side] = lookup(record, field_.pair_keys[side]);
+      if (!bounds[side]) throw Fault{"has no key " + describe(field_.pair_keys[side])};
+    }
+    return visit_pairs(bounds[0], bounds[1], place);
+  }
+  // A key may itself hold dots, so each step lists the keys that use 1, 2, ... parts of the path.
+  const py::tuple keys = field_.keys[place.step];
+  for (size_t parts = keys.size(); parts > 0; --parts) {
+    if (const py::object value = lookup(record, keys[parts - 1])) {
+      return visit(value, {place.depth, std::min(place.step + parts, steps_)});
+    }
+  }
+  visit_missing(place, "is absent: there is no key " + describe(keys[0]));
+}
+
+// A dict of two numbers is one pair; a dict of two lists is a list of pairs.
+void Walker::visit_pairs(py::handle begins, py::handle ends, Place place) {
+  if (place.depth >= column_.dims()) return visit_list(py::make_tuple(begins, ends), place);
+  if (begins.is_none() && ends.is_none()) return visit_missing(place, "is None");
+  const auto items_of = [&](py::handle bounds) {
+    const py::object items = field_.adapt(bounds, false, false);
+    if (!PyList_CheckExact(items.ptr())) throw Fault{"is one span, but a list is expected"};
+    return py::tuple(items);
+  };
+  const py::tuple first = items_of(begins), second = items_of(ends);
+  if (first.size() != second.size()) {
+    throw Fault{"has " + std::to_string(first.size()) + " begins but " +
+                std::to_string(second.size()) + " ends"};
+  }
+  column_.add_lists(place.depth, first.size(), 1, true);
+  for (size_t rank = 0; rank < first.size(); ++rank) {
+    at_rank(rank, [&] { visit_pairs(first[rank], second[rank], place.inner()); });
+  }
+}
+
+void Walker::visit_missing(Place place, const std::string& found) {
+  const int depth = place.depth;
+  if (!field_.missing) {
+    const bool may_be_objects = field_.objects_allowed && !column_.dtype() && !column_.settled();
+    if (may_be_objects) return column_.mark_stale();  // Objects may be None.
+    const bool is_list = depth < std::max(column_.dims(), 1);
+    const char* expected = !at_leaves(place) ? ""
+                           : is_list         ? ", but a list is expected"
+                                             : ", but the field holds numbers";
+    throw Fault{found + expected + "; pass missing= to fill it in"};
+  }
+  if (depth < column_.dims()) return column_.add_lists(depth, 0, 1, true);
+  if (objects_) return visit_object(*field_.missing);
+  if (depth == column_.leaf_depth() || column_.settled()) return fill_missing(depth);
+  column_.postpone(depth);
+}
+
+void Walker::fill_missing(int depth) {
+  if (depth >= column_.leaf_depth()) {
+    if (field_.missing->is_none()) throw Fault{"is None, and so is missing=, which is no number"};
+    return visit(*field_.missing, {depth, steps_});
+  }
+  const Index width = column_.feature_width(depth);
+  column_.add_lists(depth, width, 1, false);
+  for (Index i = 0; i < width; ++i) fill_missing(depth + 1);
+}
+
+void Walker::visit_object(py::handle item) {
+  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr())) {
+    throw Fault{"is " + describe(item) + ", but earlier items are not numbers"};
+  }
+  column_.expect_value(column_.dims());
+  column_.add_zeros(1);
+  objects_->append(item);
+}
+
+void Walker::visit_non_number(py::handle item, Place place) {
+  const int depth = place.depth;
+  const bool is_list = depth < std::max({column_.dims(), column_.leaf_depth(), 1});
+  if (at_leaves(place) && !is_list && field_.objects_allowed && !column_.dtype()) {
+    throw HoldsObjects{};
+  }
+  const char* expected = !at_leaves(place) ? "a dict" : is_list ? "a list" : "a number";
+  throw Fault{"is " + describe(item) + ", of type " + Py_TYPE(item.ptr())->tp_name + ", but " +
+              expected + " is expected"};
+}
+
+void Walker::check_interrupt(Index work) {
+  work_ += work;
+  if (work_ < (1 << 16)) return;
+  work_ = 0;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+}  // namespace folded

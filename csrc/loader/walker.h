@@ -1,0 +1,82 @@
+// Reads one field of nested Python data into a Column.
+#pragma once
+
+#include <pybind11/numpy.h>
+
+#include "loader/column.h"
+
+namespace folded {
+
+namespace py = pybind11;
+
+// What a field is and how to find it. `foldedtensor/loader.py` describes each member.
+struct Field {
+  std::string name;
+  py::tuple keys, pair_keys;
+  std::optional<py::object> missing;
+  bool strict_features, objects_allowed;
+  py::function adapt;
+};
+
+class Walker {
+ public:
+  Walker(const Field& field, int dims, std::optional<DType> dtype, DType default_float);
+
+  void read(py::handle data);
+  // Reads the field's leaves as they are, whatever they are.
+  void keep_objects();
+
+  Column& column() { return column_; }
+  // The leaves, if they are not numbers.
+  const std::optional<py::list>& objects() const { return objects_; }
+  // (start in the values, tensor) for each tensor whose graph or device must be kept.
+  const py::list& live_tensors() const { return live_tensors_; }
+
+ private:
+  // Where the walk is: how many lists it has entered, and how many of the keys it has used.
+  struct Place {
+    int depth;
+    size_t step;
+    Place inner() const { return {depth + 1, step}; }
+  };
+
+  void visit(py::handle item, Place place);
+  bool visit_builtin(py::handle item, Place place);
+  void visit_other(py::handle item, Place place);
+  void visit_list(py::handle list, Place place);
+  Index read_plain(py::handle list, Index start, Place place);
+  void visit_record(py::handle record, Place place);
+  void visit_pairs(py::handle begins, py::handle ends, Place place);
+  void visit_missing(Place place, const std::string& found);
+  void fill_missing(int depth);
+  void visit_object(py::handle item);
+  void visit_non_number(py::handle item, Place place);
+
+  bool visit_number(py::handle item, int depth);
+  void visit_big_int(py::handle item);
+  bool visit_numpy(py::handle item, Place place);
+  void visit_tensor(const py::tuple& adapted, Place place);
+  bool open_array(DType dtype, const Shape& shape, int depth);
+  void add_array(const View& array, py::handle original);
+  template <class T>
+  void add_number(T value, DType counts_as, py::handle original);
+
+  bool at_leaves(Place place) const { return place.step == steps_; }
+  void check_interrupt(Index work);
+
+  const Field& field_;
+  const size_t steps_;
+  const DType default_float_;
+  Column column_;
+  std::optional<py::list> objects_;
+  py::list live_tensors_;
+  Index work_ = 0;
+  // The last type of NumPy scalar met, since a list of them has one type.
+  py::object scalar_type_;
+  DType scalar_dtype_{};
+};
+
+// A short repr for messages.
+std::string describe(py::handle item);
+
+}  // namespace folded

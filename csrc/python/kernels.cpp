@@ -1,0 +1,93 @@
+#include "kernels/kernels.h"
+
+#include <pthread.h>
+
+#include "kernels/machine.h"
+#include "python/bindings.h"
+#include "python/dlpack.h"
+
+namespace py = pybind11;
+
+namespace folded {
+namespace {
+
+template <class Kernel>
+auto without_gil(Kernel&& kernel) {
+  py::gil_scoped_release release;
+  return kernel();
+}
+
+// Calls `kernel(data, pooling)`. `plan` is (ranges, source geometry, target geometry).
+template <class Kernel>
+auto over_ranges(py::handle data, const py::tuple& plan, int threads, Kernel&& kernel) {
+  const py::object ranges = plan[0];
+  const Placement source = placement_of(plan[1]), target = placement_of(plan[2]);
+  const Pooling pooling{ranges.cast<const Ranges&>(), source, target, threads};
+  const View view = view_of(data);
+  return without_gil([&] { return kernel(view, pooling); });
+}
+
+template <auto kernel>
+py::object apply_linear(py::handle data, const py::tuple& plan, Linear map, py::handle operand,
+                        int threads) {
+  const auto coefficients = operand.is_none() ? std::optional<View>() : view_of(operand);
+  return to_capsule(over_ranges(data, plan, threads, [&](const View& view, const Pooling& pooling) {
+    return kernel(view, pooling, map, coefficients ? &*coefficients : nullptr);
+  }));
+}
+
+// Takes torch's name for the widest instructions to use, and returns those that will be used.
+std::string limit_vectors([[maybe_unused]] const std::string& widest) {
+  Machine::vectors = Vectors::Baseline;
+#ifdef __x86_64__
+  if (widest.rfind("AVX", 0) == 0 && __builtin_cpu_supports("avx2") &&
+      __builtin_cpu_supports("fma")) {
+    const bool wide = widest != "AVX2" && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    Machine::vectors = wide ? Vectors::Avx512 : Vectors::Avx2;
+    return wide ? "AVX512" : "AVX2";
+  }
+#endif
+  return "DEFAULT";
+}
+
+}  // namespace
+
+void bind_kernels(py::module_& module) {
+  pthread_atfork(nullptr, nullptr, [] { Machine::forked = true; });
+  module.def("limit_vectors", &limit_vectors);
+
+  module.def("move_rows", [](py::handle data, py::handle source, py::handle target,
+                             std::string_view pad, int threads) {
+    const Placement from = placement_of(source), to = placement_of(target);
+    const View view = view_of(data);
+    return to_capsule(without_gil([&] { return move_rows(view, from, to, pad, threads); }));
+  });
+
+  py::enum_<Linear>(module, "Linear")
+      .value("SUM", Linear::Sum)
+      .value("MEAN", Linear::Mean)
+      .value("WEIGHTED", Linear::Weighted)
+      .value("CHOSEN", Linear::Chosen);
+  module.def("reduce", &apply_linear<reduce>);
+  module.def("spread", &apply_linear<spread>);
+
+  module.def("member_dots", [](py::handle data, py::handle rows, py::tuple plan, int threads) {
+    const View other = view_of(rows);
+    return to_capsule(over_ranges(data, plan, threads, [&](const View& view, const Pooling& on) {
+      return member_dots(view, other, on);
+    }));
+  });
+
+  module.def("extreme",
+             [](py::handle data, py::tuple plan, bool largest, bool with_ranks, int threads) {
+               auto [values, ranks] =
+                   over_ranges(data, plan, threads, [&](const View& view, const Pooling& on) {
+                     return extreme(view, on, largest, with_ranks);
+                   });
+               return py::make_tuple(to_capsule(std::move(values)),
+                                     ranks ? to_capsule(std::move(*ranks)) : py::none());
+             });
+}
+
+}  // namespace folded

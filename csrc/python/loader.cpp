@@ -1,0 +1,42 @@
+#include "loader/walker.h"
+#include "python/bindings.h"
+#include "python/dlpack.h"
+
+namespace folded {
+namespace {
+
+py::tuple load(py::handle data, const Field& field, int dims, int dtype, int default_float,
+               int without_values) {
+  constexpr int kInferred = -1, kObjects = -2;
+  Walker walker(field, dims, dtype < 0 ? std::optional<DType>() : DType::from_code(dtype),
+                DType::from_code(default_float));
+  if (dtype >= 0) with_type(DType::from_code(dtype), [](auto) {});
+  if (dtype < kInferred) walker.keep_objects();
+  try {
+    walker.read(data);
+    auto [values, structure] = walker.column().finish(DType::from_code(without_values));
+    const int found = walker.objects() ? kObjects : values.dtype.code(), depth = structure->depth();
+    return py::make_tuple(
+        walker.objects() ? py::object(*walker.objects()) : to_capsule(std::move(values)), found,
+        std::move(structure), walker.column().dims(), depth, walker.live_tensors());
+  } catch (const Fault& fault) {
+    throw py::value_error(field.name + fault.path + " " + fault.text);
+  } catch (const TooLarge& error) {
+    throw TooLarge(field.name + " is too large: " + error.message);
+  }
+}
+
+}  // namespace
+
+void bind_loader(py::module_& module) {
+  py::class_<Field>(module, "Field", py::is_final())
+      .def(py::init([](std::string name, py::tuple keys, py::tuple pair_keys, py::tuple missing,
+                       bool strict_features, bool objects_allowed, py::function adapt) {
+        const auto filler = missing.empty() ? std::optional<py::object>() : missing[0];
+        return Field{name, keys, pair_keys, filler, strict_features, objects_allowed, adapt};
+      }));
+  module.def("load", &load);
+  module.def("machine_memory", &machine_memory);
+}
+
+}  // namespace folded

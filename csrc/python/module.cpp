@@ -1,0 +1,7 @@
+#include "python/bindings.h"
+
+PYBIND11_MODULE(_C, module) {
+  folded::bind_structure(module);
+  folded::bind_kernels(module);
+  folded::bind_loader(module);
+}

@@ -1,0 +1,109 @@
+"""Turns the objects that the C++ loader does not know into ones that it does."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import _C
+from .carrier import Carrier, parts
+from .kernels.native import lend
+from .ops.refold import leaves_of
+
+_TEXT = (str, bytes, bytearray)
+
+
+def as_record(item: Any) -> dict[Any, Any] | None:
+    """The keys and values of a mapping, a dataclass or a named tuple."""
+    if type(item) is dict:
+        return item
+    if isinstance(item, Mapping):
+        return dict(item)
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    if isinstance(item, tuple) and hasattr(item, "_fields"):
+        return dict(zip(item._fields, item, strict=True))
+    return None
+
+
+def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
+    """A list, dict, number, array or None; `...` if the item is none of these.
+
+    A tensor of numbers gives (capsule, tensor, live), where `live` says that torch has to
+    join it in, to keep its graph or its device.
+    """
+    if isinstance(item, Tensor):
+        return _adapt_tensor(item, wants_numbers)
+    if isinstance(item, _TEXT):
+        return ...
+    if wants_record or not isinstance(item, tuple):
+        record = as_record(item)
+        if record is not None:
+            return record
+    if isinstance(item, np.ndarray):
+        return _adapt_array(item, wants_numbers)
+    if isinstance(item, np.generic):
+        return ...
+    if hasattr(item, "to_pylist"):
+        return item.to_pylist()
+    if isinstance(item, Sequence):
+        return _listed(item)
+    if hasattr(item, "__array__"):
+        return _adapt_array(np.asanyarray(item), wants_numbers)
+    if hasattr(item, "__len__") and hasattr(item, "__getitem__"):
+        return _listed(item)
+    return _adapt_number(item)
+
+
+def _listed(items: Any) -> list[Any]:
+    length = len(items)
+    if 8 * length > _C.machine_memory():
+        raise MemoryError(f"a sequence of {length} items is too large for this machine")
+    # One item more than promised shows a wrong length, even if iterating would never end.
+    listed = [item for _, item in zip(range(length + 1), items, strict=False)]
+    if len(listed) != length:
+        raise ValueError(f"a {type(items).__name__} does not have the {length} items of its len()")
+    return listed
+
+
+def _adapt_number(item: Any) -> Any:
+    if isinstance(item, complex):
+        return complex(item)
+    if hasattr(item, "__index__"):
+        return operator.index(item)
+    if not hasattr(item, "__float__"):
+        return ...
+    value = float(item)
+    # A Decimal or a Fraction may be a whole number that no float is.
+    return int(item) if value.is_integer() and value != item == int(item) else value
+
+
+def _adapt_array(array: np.ndarray[Any, Any], wants_numbers: bool) -> Any:
+    if np.ma.is_masked(array):
+        if array.ndim == 0:
+            return None
+        return [None if item is np.ma.masked else item for item in array]
+    if wants_numbers and array.dtype.kind in "biufc":
+        return np.asarray(array, dtype=array.dtype.newbyteorder("="))
+    return list(np.asarray(array)) if array.ndim else ...
+
+
+def _adapt_tensor(tensor: Tensor, wants_numbers: bool) -> Any:
+    if isinstance(tensor, Carrier):
+        data, layout, _ = parts(tensor)
+        tensor = leaves_of(data, layout)
+        if len(layout) > 1:
+            rows = tensor.split(layout[-1])
+            return layout.structure.up_to(len(layout) - 2).nest(list(rows))
+    if tensor.is_nested or not wants_numbers:
+        return list(tensor.unbind()) if tensor.ndim else ...
+    if tensor.is_cpu and not tensor.requires_grad:
+        return lend(tensor), tensor, False
+    live = not tensor.is_cpu or torch.is_grad_enabled()
+    return lend(tensor.detach().cpu()), tensor, live

@@ -1,0 +1,115 @@
+"""`as_folded_tensor`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, wrap
+from .dims import Dim, Names, as_dims, check_data_dims, check_names
+from .dtypes import check_dtype
+from .layout import FoldedTensorLayout as Layout
+from .loader import UNKNOWN_DIMS, UNSET, dtype_code, lay_out, load, reader
+from .ops.agree import mismatch
+from .ops.refold import leaves_of, refold
+from .padding import Number, check_pad_value, encode_pad_value
+from .tensor import FoldedTensor
+
+_DATA = reader("data")
+
+
+def as_folded_tensor(
+    data: Any,
+    data_dims: Iterable[Dim] | None = None,
+    full_names: Iterable[str] | None = None,
+    dtype: Any = None,
+    lengths: Sequence[Sequence[int]] | None = None,
+    device: torch.device | str | None = None,
+    *,
+    pad_value: Number = 0,
+    missing: Any = UNSET,
+) -> FoldedTensor:
+    """A folded tensor from nested sequences, with arrays or tensors at any level.
+
+    The last of `full_names`, or else of `data_dims`, is the innermost dim. With neither,
+    every list level is a dim, and so is an array's first axis. Levels below the dims are
+    feature axes, which are padded if they are uneven.
+
+    `dtype` defaults to one that holds all the values, and a value that it cannot hold is
+    an error. `None` is an error too, unless `missing` is given: then a value becomes
+    `missing`, and a list becomes empty.
+
+    A tensor together with `lengths` is wrapped without a copy. `lengths` is a list of
+    lists, or another tensor's `.lengths`, which also supplies the default names,
+    `data_dims` and padding.
+
+    >>> as_folded_tensor([[[1], [2, 3]], [[4]]], ("doc", "word"), ("doc", "sent", "word"))
+    FoldedTensor([[1, 2, 3],
+                  [4, 0, 0]])
+    """
+    traits = NO_TRAITS
+    if type(pad_value) is not int or pad_value:
+        traits = Traits(check_pad_value(pad_value))
+    if lengths is not None:
+        layout = Layout.of(lengths, data_dims, full_names)
+        result = _with_layout(data, layout, dtype, traits, missing)
+    else:
+        if type(data) is not list and isinstance(data, Carrier):
+            full_names = full_names or data._layout.full_names
+        if type(data_dims) is not tuple and data_dims is not None:
+            data_dims = as_dims(data_dims)
+        if type(full_names) is not tuple and full_names is not None:
+            full_names = check_names(full_names)
+        names, dims, depth, code = _plan(data_dims, full_names, dtype)
+        field = _DATA if missing is UNSET else reader("data", missing=missing)
+        leaves, structure = load(data, field, depth, code, traits.pad_value)
+        layout = Layout(structure, dims or tuple(range(structure.depth)), names)
+        result = adopt(FoldedTensor, lay_out(leaves, layout, traits.pad_value), layout, traits)
+    return result if device is None else result.to(device)  # type: ignore[return-value]
+
+
+@lru_cache(maxsize=256)
+def _plan(
+    data_dims: tuple[Dim, ...] | None, full_names: Names | None, dtype: Any
+) -> tuple[Names | None, tuple[int, ...] | None, int, int]:
+    """The checked names, data_dims, depth and dtype."""
+    code = dtype_code(None if dtype is None else check_dtype(dtype))
+    if full_names is not None:
+        depth = len(check_names(full_names))
+    elif data_dims is None:
+        return None, None, UNKNOWN_DIMS, code
+    else:
+        numbers = [operator.index(dim) for dim in data_dims if not isinstance(dim, str)]
+        if any(number < 0 for number in numbers):
+            raise ValueError(f"data_dims {data_dims} counts from the end, which needs full_names")
+        depth = max(numbers, default=0) + 1
+    return full_names, check_data_dims(data_dims, full_names, depth), depth, code
+
+
+def _with_layout(
+    data: Any, layout: Layout, dtype: Any, traits: Traits, missing: Any
+) -> FoldedTensor:
+    dtype = None if dtype is None else check_dtype(dtype)
+    pad = traits.pad_value
+    if hasattr(data, "__array_interface__") and data.dtype.kind in "biufc":
+        data = load([data], reader("data", missing=missing), 1, dtype_code(None))[0][0]
+    if not isinstance(data, Tensor) or data.is_nested:
+        field = reader("data", missing=missing)
+        leaves, structure = load(data, field, len(layout), dtype_code(dtype), pad)
+        if structure != layout.structure:
+            found = Layout(structure, layout.data_dims, layout.full_names)
+            raise mismatch("the data does not have the given lengths", found, layout)
+        return adopt(FoldedTensor, lay_out(leaves, layout, pad), layout, traits)
+
+    data = parts(FoldedTensor(data, layout))[0]
+    if dtype is not None and dtype != data.dtype:
+        # The loader checks that the dtype holds each leaf; padding may hold anything.
+        leaves = load(leaves_of(data, layout), _DATA, 1, dtype_code(dtype))[0]
+        data = refold(leaves, layout.flattened(), layout, pad)
+    encode_pad_value(pad, data.dtype)
+    return wrap(FoldedTensor, data, layout, traits)

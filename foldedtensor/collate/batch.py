@@ -1,0 +1,100 @@
+"""`Batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..dims import Dim, as_dims
+from ..stored import VERSION, check_version
+from ..tensor import FoldedTensor
+
+
+class Batch(dict[Any, Any]):
+    """A dict of fields. All its state is on its tensors, so `Batch(dict(batch))` is a copy.
+
+    >>> batch = fold_collate(full_names=("doc", "word"))([{"ids": [1, 2]}, {"ids": [3]}])
+    >>> batch.refold("word")["ids"]
+    FoldedTensor([1, 2, 3])
+    """
+
+    __slots__ = ()
+
+    def to(self, *args: Any, **kwargs: Any) -> Batch:
+        """Like `Module.to`: every tensor moves, and a float dtype casts only the floats."""
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)  # type: ignore[attr-defined]
+        if dtype is not None and not dtype.is_floating_point:
+            raise ValueError(f"Batch.to casts floats to other floats, not to {dtype}")
+        return self._map(
+            lambda x: x.to(device, dtype if x.is_floating_point() else None, non_blocking)
+        )
+
+    def pin_memory(self) -> Batch:
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Batch:
+        def apply(value: Any) -> Any:
+            if isinstance(value, dict):
+                return type(value)({key: apply(item) for key, item in value.items()})
+            return function(value) if isinstance(value, Tensor) else value
+
+        return apply(self)
+
+    def refold(
+        self, *dims: Dim | Iterable[Dim], fields: Iterable[Any] | None = None, **padding: Any
+    ) -> Batch:
+        """Refolds each field that has the last of `dims`, or each one named in `fields`.
+
+        A field gets those of `dims` that it has, and always its innermost dim. `padding`
+        takes the options of `FoldedTensor.refold`.
+        """
+        given: Any = as_dims(dims[0]) if len(dims) == 1 else dims  # type: ignore[arg-type]
+        folded = {key: x for key, x in self.items() if isinstance(x, FoldedTensor)}
+        for dim in given:
+            if not any(_has(tensor, dim) for tensor in folded.values()):
+                raise ValueError(f"no field of the batch has a dim {dim!r}")
+        if fields is None:
+            keys = [key for key, x in folded.items() if not given or _has(x, given[-1])]
+        else:
+            keys = [fields] if isinstance(fields, str) else list(fields)
+
+        result = Batch(self)
+        for key in keys:
+            tensor, options = folded_field(self, key), dict(padding)
+            own = [tensor.lengths.dim(dim) for dim in given if _has(tensor, dim)]
+            if given and len(tensor.lengths) - 1 not in own:
+                own.append(len(tensor.lengths) - 1)
+            if options.get("pad_to"):
+                options["pad_to"] = {d: n for d, n in padding["pad_to"].items() if _has(tensor, d)}
+            result[key] = tensor.refold(*own, **options)
+        return result
+
+    def copy(self) -> Batch:
+        return Batch(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_batch, (VERSION, dict(self))
+
+
+def _has(tensor: FoldedTensor, dim: Dim) -> bool:
+    return dim in (tensor.full_names or ()) or dim in range(len(tensor.lengths))
+
+
+def folded_field(batch: dict[Any, Any], key: Any) -> FoldedTensor:
+    if key not in batch:
+        raise KeyError(f"the batch has no field {key!r}; its fields are {list(batch)}")
+    if not isinstance(batch[key], FoldedTensor):
+        raise ValueError(f"field {key!r} is a {type(batch[key]).__name__}, not a FoldedTensor")
+    return batch[key]
+
+
+def restore_batch(version: int, fields: dict[Any, Any]) -> Batch:
+    """Stored files name this function, like those of `foldedtensor.stored`."""
+    check_version(version)
+    return Batch(fields)
+
+
+torch.serialization.add_safe_globals([restore_batch])

@@ -1,0 +1,174 @@
+"""`fold_collate`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from ..adapt import as_record
+from ..dims import Dim, Names, as_dims, check_names, increasing_dims
+from ..padding import TIGHT, Padding, check_side, check_size
+from .batch import Batch
+from .columns import declare
+from .discover import BARE, Found, column_for, discover
+from .plan import Plan
+from .truncate import check_truncate
+
+Transform = Callable[[Batch], Batch]
+
+
+def fold_collate(
+    fields: Mapping[Any, Any] | None = None,
+    *,
+    full_names: Iterable[str] | None = None,
+    data_dims: Iterable[Dim] | None = None,
+    truncate: Mapping[str, slice] | None = None,
+    padding_side: str = "right",
+    pad_to_multiple_of: int | None = None,
+    transforms: Iterable[Transform] = (),
+) -> Collator:
+    """A picklable, stateless `collate_fn` that turns samples into folded tensors.
+
+    It takes a list of samples or a dict of columns, and returns a `Batch`. Samples that
+    are bare lists or arrays give one `FoldedTensor`, and tuples give a tuple.
+
+    `fields` maps key paths such as "visits.codes" to the names of their dims, a `Field` or
+    `Spans`. Without it every field is taken: one of depth k gets the first k `full_names`,
+    or else names made from its path. `data_dims` applies to each field as far as it goes.
+    `truncate` slices dims before padding, in every field that has them. `transforms` then
+    run in order, each from a `Batch` to a `Batch`.
+
+    >>> collate = fold_collate(full_names=("doc", "word"), truncate={"word": slice(2)})
+    >>> batch = collate([{"ids": [1, 2, 3], "label": 0}, {"ids": [4], "label": 1}])
+    >>> batch["ids"].tolist(), batch["label"].tolist()
+    ([[1, 2], [4, 0]], [0, 1])
+    """
+    if fields is not None and full_names is not None:
+        raise ValueError("give fields or full_names, not both: each field names its own dims")
+    multiple = 1 if pad_to_multiple_of is None else pad_to_multiple_of
+    return Collator(
+        dict(fields) if isinstance(fields, Mapping) else fields,
+        None if full_names is None else check_names(full_names),
+        None if data_dims is None else as_dims(data_dims),
+        check_truncate(truncate),
+        Padding(check_side(padding_side), check_size(multiple, "pad_to_multiple_of", 1)),
+        _check_transforms(transforms),
+    )
+
+
+def _check_transforms(transforms: Iterable[Transform]) -> tuple[Transform, ...]:
+    listed = tuple(transforms) if isinstance(transforms, Iterable) else (None,)
+    if not all(map(callable, listed)):
+        raise ValueError(f"transforms must be a list of callables, but is {transforms!r}")
+    return listed  # type: ignore[return-value]
+
+
+class Collator:
+    """What `fold_collate` returns. It pickles as its options."""
+
+    def __init__(
+        self,
+        fields: Mapping[Any, Any] | None,
+        full_names: Names | None,
+        data_dims: tuple[Dim, ...] | None,
+        cuts: dict[str, slice],
+        padding: Padding,
+        transforms: tuple[Transform, ...],
+    ):
+        self._options = fields, full_names, data_dims, cuts, padding, transforms
+        self._transforms = transforms
+        padding = TIGHT if padding == TIGHT else padding
+        self._plan = None
+        if fields is not None:
+            self._plan = Plan(declare(fields, data_dims), cuts, padding)
+            names = [name for column in self._plan.columns for name in column.names]
+            _require_known(names, data_dims, cuts)
+        elif full_names is not None:
+            _require_known(full_names, data_dims, cuts)
+            if data_dims is not None:
+                data_dims = increasing_dims(data_dims, full_names, len(full_names), "data_dims")
+        self._plan_for = lru_cache(16)(partial(_plan_for, full_names, data_dims, cuts, padding))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Collator, self._options
+
+    def __call__(self, samples: Any) -> Any:
+        if type(samples) is not list:
+            samples = _as_rows_or_columns(samples)
+        first = samples[0] if type(samples) is list and samples else {}
+        if type(first) is dict:
+            return self._collate(samples)
+        if isinstance(first, tuple) and not (self._plan and hasattr(first, "_fields")):
+            return self._collate_tuples(samples)
+        batch = self._collate(samples)
+        return batch[BARE] if as_record(first) is None and list(batch) == [BARE] else batch
+
+    def _collate(self, samples: Any) -> Batch:
+        plan = self._plan or self._plan_for(tuple(discover([samples])) if len(samples) else ())
+        batch = plan(samples)
+        for transform in self._transforms:
+            batch = transform(batch)
+            if not isinstance(batch, Mapping):
+                raise TypeError(f"{transform!r} returned {type(batch).__name__}, not a Batch")
+            batch = batch if isinstance(batch, Batch) else Batch(batch)
+        return batch
+
+    def _collate_tuples(self, samples: list[Any]) -> tuple[Any, ...]:
+        first = samples[0]
+        for rank, sample in enumerate(samples):
+            if not isinstance(sample, tuple) or len(sample) != len(first):
+                raise ValueError(
+                    f"samples[{rank}] is not a tuple of {len(first)} fields, as samples[0] is; "
+                    "a sample that is one row of numbers should be a list"
+                )
+        keys = getattr(first, "_fields", range(len(first)))
+        columns: dict[Any, Any] = dict(zip(keys, zip(*samples, strict=True), strict=True))
+        if self._plan is not None:
+            columns |= {str(key): column for key, column in columns.items()}
+        groups: dict[str, Any] = {}
+        for key, value in self._collate(columns).items():
+            # The fields of a dict inside the tuples go back into one Batch.
+            position, _, rest = str(key).partition(".")
+            if rest:
+                groups.setdefault(position, Batch())[rest] = value
+            else:
+                groups[position] = value
+        if hasattr(first, "_fields") and tuple(groups) == first._fields:
+            return type(first)(**groups)
+        return tuple(groups.values())
+
+
+def _as_rows_or_columns(samples: Any) -> Any:
+    if isinstance(samples, Mapping):
+        return dict(samples)
+    if hasattr(samples, "to_pydict"):
+        return samples.to_pydict()
+    if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
+        raise ValueError(f"a list of samples or a dict of columns is expected, not {samples!r}")
+    return list(samples)
+
+
+def _require_known(
+    names: Sequence[str], data_dims: tuple[Dim, ...] | None, cuts: Mapping[str, slice]
+) -> None:
+    for option, dims in (("data_dims", data_dims or ()), ("truncate", cuts)):
+        for dim in dims:
+            is_number = option == "data_dims" and isinstance(dim, int)
+            if dim not in names and not (is_number and 0 <= dim < len(names)):  # type: ignore[operator]
+                known = tuple(dict.fromkeys(names))
+                raise ValueError(f"{option} names {dim!r}, but the dims are {known}")
+
+
+def _plan_for(
+    full_names: Names | None,
+    data_dims: tuple[Dim, ...] | None,
+    cuts: dict[str, slice],
+    padding: Padding,
+    fields: tuple[Found, ...],
+) -> Plan:
+    columns = [column_for(found, full_names, data_dims, cuts) for found in fields]
+    # Names come from the data here, so only a batch without empty fields shows them all.
+    if full_names is None and fields and all(found.kind != "nothing" for found in fields):
+        _require_known([name for column in columns for name in column.names], data_dims, cuts)
+    return Plan(columns, cuts, padding)

@@ -1,0 +1,80 @@
+"""Fields with all their options decided."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _C
+from ..dims import Dim, Names, check_data_dims
+from ..dtypes import INFERRED
+from ..loader import dtype_code, load, reader
+from ..padding import Number
+from .fields import Field, Spans
+
+
+class Column(NamedTuple):
+    key: Any
+    """Its key in the batch."""
+    names: Names
+    data_dims: tuple[int, ...]
+    reader: _C.Field
+    dtype: int = INFERRED
+    pad_value: Number = 0
+    over: str | None = None
+    """For spans, the dim whose items they count."""
+
+
+def as_far_as_it_goes(data_dims: tuple[Dim, ...] | None, names: Names) -> tuple[int, ...]:
+    """Those of `data_dims` that a field has, and its innermost dim."""
+    outer = range(len(names) - 1)
+    if data_dims is not None:
+        outer = [dim for dim in outer if dim in data_dims or names[dim] in data_dims]  # type: ignore[assignment]
+    return (*outer, len(names) - 1)
+
+
+def declare(fields: Mapping[Any, Any], data_dims: tuple[Dim, ...] | None) -> list[Column]:
+    """`data_dims` is the default for the fields that have none."""
+    if not isinstance(fields, Mapping) or not fields:
+        raise ValueError(f"fields must map key paths to dims, but is {fields!r}")
+    columns = []
+    for key, field in fields.items():
+        try:
+            columns.append(_declare_one(key, field, data_dims))
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"field {key!r}: {error}") from None
+    return columns
+
+
+def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> Column:
+    if not isinstance(field, Field | Spans):
+        field = Field(field)
+    names = tuple(field.full_names)
+    if field.data_dims is None:
+        data_dims = as_far_as_it_goes(default_dims, names)
+    else:
+        data_dims = check_data_dims(field.data_dims, names, len(names))
+
+    steps = key.split(".") if isinstance(key, str) else []
+    keys = tuple(
+        tuple(".".join(steps[first : last + 1]) for last in range(first, len(steps)))
+        for first in range(len(steps))
+    )
+    is_spans = isinstance(field, Spans)
+    dtype = torch.int64 if is_spans else field.dtype
+    source = reader(
+        str(key),
+        keys or ((key,),),
+        pair_keys=tuple(field.keys) if is_spans else (),
+        missing=field.missing,
+        strict_features=True,
+        objects_allowed=True,
+    )
+    if dtype is not None and isinstance(field.missing, int | float | complex):
+        load([field.missing], reader("missing"), 1, dtype_code(dtype))
+    column = Column(key, names, data_dims, source, dtype_code(dtype))
+    return (
+        column._replace(over=field.over) if is_spans else column._replace(pad_value=field.pad_value)
+    )

@@ -1,0 +1,143 @@
+"""Finds the fields of samples when none are declared."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from .. import _C
+from ..adapt import adapt, as_record
+from ..dims import Dim, Names
+from ..dtypes import INFERRED, OBJECTS
+from ..loader import reader
+from .columns import Column, as_far_as_it_goes
+
+SAMPLE = "sample"
+"""The name of the outermost dim, if there are no `full_names`."""
+BARE = "data"
+"""The key of samples that are not dicts."""
+
+
+class Found(NamedTuple):
+    path: tuple[Any, ...]
+    lists: tuple[int, ...]
+    """How many levels of lists come before each key, and after the last one."""
+    array_axes: int
+    kind: str
+    """"numbers", "objects", or "nothing" if all its lists are empty."""
+
+
+def _items(value: Any) -> Sequence[Any] | None:
+    """The items of something that the loader takes for a list."""
+    if type(value) is list or type(value) is tuple:
+        return value
+    if type(value) in (int, float, str, dict) or value is None or _is_dense(value):
+        return None
+    if isinstance(value, Sequence | np.ndarray | Tensor) or hasattr(value, "to_pylist"):
+        items = adapt(value, isinstance(value, Tensor), isinstance(value, tuple))
+        return items if isinstance(items, list) else None
+    return list(value.to_numpy()) if hasattr(value, "to_numpy") else None
+
+
+def _is_dense(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufc"
+    return (
+        isinstance(value, Tensor) and not value.is_nested and len(getattr(value, "lengths", ())) < 2
+    )
+
+
+def _first_leaf(value: Any, depth: int = 0) -> tuple[int, Any]:
+    """(levels of lists, first leaf); without a leaf, the deepest level and None."""
+    items = _items(value)
+    if items is None:
+        if _is_dense(value) and 0 in value.shape:
+            return depth + 1, None
+        return depth, value
+    if depth > _C.MAX_DIMS:
+        raise ValueError(
+            f"a sample is nested more than {_C.MAX_DIMS} deep; does it contain itself?"
+        )
+    deepest = depth + 1
+    for item in items:
+        found, leaf = _first_leaf(item, depth + 1)
+        if leaf is not None:
+            return found, leaf
+        deepest = max(deepest, found)
+    return deepest, None
+
+
+def depth_of(value: Any) -> int:
+    """How many levels of lists lead to the first leaf."""
+    return _first_leaf(value)[0]
+
+
+def discover(
+    values: list[Any], path: tuple[Any, ...] = (), lists: tuple[int, ...] = ()
+) -> Iterator[Found]:
+    """The fields under `path`, from all the values at that path in the batch."""
+    levels, leaf = _first_leaf(values)
+    lists = (*lists, levels - 1)
+    if len(path) > _C.MAX_DIMS:
+        raise ValueError(
+            f"a sample is nested more than {_C.MAX_DIMS} deep; does it contain itself?"
+        )
+    if leaf is None:
+        yield Found(path, lists, 0, "nothing" if levels > 1 else "objects")
+    elif _is_dense(leaf):
+        yield Found(path, lists, leaf.ndim, "numbers")
+    elif isinstance(leaf, Number):
+        yield Found(path, lists, 0, "numbers")
+    elif as_record(leaf) is None:
+        yield Found(path, lists, 0, "objects")
+    else:
+        for _ in range(levels - 1):
+            values = [item for value in values for item in _items(value) or ()]
+        records = [record for record in map(as_record, values) if record is not None]
+        for key in {key: None for record in records for key in record}:
+            yield from discover([r[key] for r in records if key in r], (*path, key), lists)
+
+
+def _names_from_path(found: Found) -> Names:
+    names = []
+    for used, levels in enumerate(found.lists):
+        stem = ".".join(map(str, found.path[:used])) or BARE
+        if used == len(found.path) and found.array_axes:
+            levels += 1
+        if levels and not names:
+            # The first list is the batch's own, also where columns have it after a key.
+            names, levels = [SAMPLE], levels - 1
+        first = f"{stem}.0" if stem == SAMPLE else stem
+        names += [f"{stem}.{level}" if level else first for level in range(levels)]
+    return tuple(names)
+
+
+def column_for(
+    found: Found,
+    full_names: Names | None,
+    data_dims: tuple[Dim, ...] | None,
+    truncated: Collection[str],
+) -> Column:
+    key = found.path[0] if len(found.path) == 1 else ".".join(map(str, found.path)) or BARE
+    if full_names is None:
+        names = _names_from_path(found)
+    elif found.kind == "nothing" and not found.path:
+        names = full_names
+    else:
+        names = full_names[: sum(found.lists) + found.array_axes]
+    if found.kind == "objects":
+        # They stay as they are, so they need only the dims that lead to them or cut them.
+        cut = [dim + 1 for dim, name in enumerate(names) if name in truncated]
+        depth = max([1, sum(found.lists[:-1]), *cut])
+        names = (
+            names[:depth]
+            if len(names) >= depth
+            else (*names, *_names_from_path(found)[len(names) : depth])
+        )
+    source = reader(str(key), tuple((step,) for step in found.path), strict_features=True)
+    dtype = OBJECTS if found.kind == "objects" else INFERRED
+    return Column(key, names, as_far_as_it_goes(data_dims, names), source, dtype)

@@ -1,0 +1,66 @@
+"""Everything about collating some columns that is the same for each batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..carrier import NO_TRAITS, Traits, adopt
+from ..layout import FoldedTensorLayout as Layout
+from ..loader import lay_out, load
+from ..padding import Padding
+from ..tensor import FoldedTensor
+from .batch import Batch
+from .columns import Column
+from .sharing import Sharing
+from .spans import check_spans, counted_layout, link_spans
+from .truncate import require_one_parent, truncate
+
+
+class Plan:
+    def __init__(self, columns: Sequence[Column], cuts: Mapping[str, slice], padding: Padding):
+        keys = [column.key for column in columns]
+        if len(set(keys)) < len(keys):
+            raise ValueError(f"two fields have the same key path among {keys}")
+        for name in cuts:
+            require_one_parent(columns, name)
+        self.columns, self.cuts, self.padding = columns, cuts, padding
+        self.sharing, self.links = Sharing(columns), link_spans(columns)
+        self.traits = [Traits(c.pad_value) if c.pad_value else NO_TRAITS for c in columns]
+
+    def __call__(self, samples: Any) -> Batch:
+        columns, values, structures = self.columns, [], []
+        for column in columns:
+            depth = len(column.names)
+            leaves, structure = load(samples, column.reader, depth, column.dtype, column.pad_value)
+            values.append(leaves)
+            structures.append(structure)
+            del leaves
+        structures = self.sharing.share(structures)
+        for link in self.links:
+            values[link.spans] = check_spans(link, values[link.spans], columns, structures)
+        if self.cuts:
+            values, structures = truncate(self.cuts, columns, self.links, values, structures)
+            structures = self.sharing.share(structures)
+
+        traits = self.traits.copy()
+        for link in self.links:
+            traits[link.spans] = Traits(counted_in=counted_layout(link, columns, structures))
+        batch = Batch()
+        layouts: dict[Any, Layout] = {}
+        for at, column in enumerate(columns):
+            # Each field's flat values are freed as soon as they are padded.
+            leaves, values[at] = values[at], None
+            if type(leaves) is list:
+                batch[column.key] = structures[at].nest(leaves)
+                continue
+            dims = column.data_dims, column.names
+            layout = layouts.get(dims)
+            if layout is None:
+                layout = layouts[dims] = Layout(structures[at], *dims, self.padding)
+            try:
+                data = lay_out(leaves, layout, column.pad_value)
+            except (ValueError, MemoryError) as error:
+                raise type(error)(f"field {column.key!r}: {error}") from None
+            batch[column.key] = adopt(FoldedTensor, data, layout, traits[at])
+        return batch

@@ -1,0 +1,44 @@
+"""`tokenize_words`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..dtypes import OBJECTS
+from ..loader import load, reader
+from .discover import depth_of
+
+_WORDS = reader("words")
+
+
+def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
+    """Nested words as the same nesting with one more level: each word's piece ids.
+
+    `tokenizer` is one of `transformers`. Each word is tokenized as it would be inside a
+    sentence, after a space. No special token is added, and a word that has no pieces
+    stays, as an empty list. For use in `datasets.map`, batched or not:
+
+        dataset.map(lambda row: {"ids": tokenize_words(tokenizer, row["words"])})
+    """
+    flat, structure = load(words, _WORDS, max(depth_of(words), 1), OBJECTS)
+    for at, word in enumerate(flat):
+        if not isinstance(word, str):
+            raise ValueError(f"words{structure.core.path(at)} is {word!r}, but a word is a string")
+    distinct = list(dict.fromkeys(flat))
+    pieces = dict(zip(distinct, _pieces(tokenizer, distinct), strict=True))
+    return structure.nest([list(pieces[word]) for word in flat])
+
+
+def _pieces(tokenizer: Any, words: list[str]) -> list[list[int]]:
+    def encode(texts: list[str]) -> list[list[int]]:
+        # Text that looks like "[SEP]" is a word like any other, not a command.
+        options = {"add_special_tokens": False, "split_special_tokens": True}
+        return tokenizer(texts, padding=False, truncation=False, **options)["input_ids"]
+
+    if not words:
+        return []
+    # Byte-level tokenizers mark the start of a word by the space before it. The others
+    # add that mark themselves, or need none.
+    alone, pair = encode(["a", "a a"])
+    space = "" if pair == alone + alone else " "
+    return encode([space + word if word else word for word in words])

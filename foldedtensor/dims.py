@@ -1,0 +1,75 @@
+"""From the names and numbers that users give for dims to checked numbers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from itertools import pairwise
+
+from . import _C
+
+Dim = int | str
+Names = tuple[str, ...]
+
+
+def as_dims(dims: Dim | Iterable[Dim]) -> tuple[Dim, ...]:
+    """One dim or several, as a tuple. A string is one name, not its letters."""
+    return tuple(dims) if isinstance(dims, Iterable) and not isinstance(dims, str) else (dims,)
+
+
+def check_names(names: Iterable[str], depth: int | None = None) -> Names:
+    checked = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in checked):
+        raise ValueError(f"the names of dims are strings, but these are {checked}")
+    if not 1 <= len(checked) <= _C.MAX_DIMS:
+        raise ValueError(f"there must be 1 to {_C.MAX_DIMS} dims, not {len(checked)}")
+    if len(set(checked)) < len(checked):
+        raise ValueError(f"a name appears twice in {checked}")
+    if depth is not None and len(checked) != depth:
+        raise ValueError(f"{checked} names {len(checked)} dims, but there are {depth}")
+    return checked
+
+
+def dim_number(dim: Dim, names: Names | None, depth: int) -> int:
+    """A negative number counts from the innermost dim."""
+    if isinstance(dim, str):
+        if names is None:
+            raise ValueError(f"there is no dim {dim!r}: the dims have no full_names")
+        if dim not in names:
+            raise ValueError(f"there is no dim {dim!r} among {names}")
+        return names.index(dim)
+    number = operator.index(dim)
+    if not -depth <= number < depth:
+        raise ValueError(f"there is no dim {number} among {depth} dims")
+    return number % depth
+
+
+def increasing_dims(
+    dims: Dim | Iterable[Dim], names: Names | None, depth: int, option: str
+) -> tuple[int, ...]:
+    given = as_dims(dims)
+    numbers = tuple([dim_number(dim, names, depth) for dim in given])
+    if not numbers:
+        raise ValueError(f"{option} is empty, but needs at least one dim")
+    if any(outer >= inner for outer, inner in pairwise(numbers)):
+        raise ValueError(f"{option} must go from outer to inner dims, but is {given}")
+    return numbers
+
+
+def check_data_dims(
+    dims: Dim | Iterable[Dim] | None, names: Names | None, depth: int
+) -> tuple[int, ...]:
+    if dims is None:
+        return tuple(range(depth))
+    numbers = increasing_dims(dims, names, depth, "data_dims")
+    if numbers[-1] != depth - 1:
+        raise ValueError(
+            f"data_dims must end with the innermost dim, {label(depth - 1, names)}, "
+            f"but ends with {label(numbers[-1], names)}; pool() removes inner dims"
+        )
+    return numbers
+
+
+def label(dim: int, names: Names | None) -> str:
+    """How messages refer to a dim."""
+    return f"dim {dim}" if names is None else repr(names[dim])

@@ -1,0 +1,159 @@
+"""Rules for functions that keep structure when they touch only feature axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+from torch import Tensor
+
+from ..carrier import Carrier
+from .follow import (
+    Args,
+    Function,
+    Kwargs,
+    Rule,
+    argument,
+    axes_of,
+    follow,
+    paired,
+    subject,
+    unknown,
+)
+from .leafwise import broadcast_leader, pointwise, rearranges
+
+Condition = Callable[[Carrier, Args, Kwargs], bool]
+
+
+def are_features(tensor: Carrier, axes: Any, added: int = 0) -> bool:
+    """Whether these axes follow those of the dims, once `added` more axes exist."""
+    listed = axes if isinstance(axes, tuple | list) else (axes,)
+    first, ndim = axes_of(tensor), tensor.ndim + added
+    return len(listed) > 0 and all(
+        isinstance(axis, Integral) and not isinstance(axis, bool) and int(axis) % ndim >= first
+        for axis in listed
+    )
+
+
+def when(condition: Condition, otherwise: Rule = unknown) -> Rule:
+    """The result follows the first operand if that is folded and meets the condition."""
+
+    def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
+        first = subject(args, kwargs)
+        if isinstance(first, Carrier) and condition(first, args, kwargs):
+            return follow(first, func, args, kwargs)
+        return otherwise(func, args, kwargs)
+
+    return rule
+
+
+def axis(position: int, *names: str, default: Any = None, added: int = 0) -> Condition:
+    """The argument at `position`, or under one of `names`, gives only feature axes."""
+    keywords = names or ("dim", "axis")
+
+    def condition(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+        axes = argument(args, kwargs, position, *keywords, default=default)
+        return are_features(tensor, axes, added)
+
+    return condition
+
+
+def axes_from(position: int, *names: str) -> Condition:
+    """Like `axis`, for methods that also take their axes one by one."""
+
+    def condition(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+        return are_features(tensor, _listed(args, kwargs, position, *names))
+
+    return condition
+
+
+def _listed(args: Args, kwargs: Kwargs, position: int, *names: str) -> Any:
+    given = argument(args, kwargs, position, *names, default=())
+    return given if isinstance(given, tuple | list) else args[position:] or (given,)
+
+
+def both(first: Condition, second: Condition) -> Condition:
+    return lambda tensor, args, kwargs: first(tensor, args, kwargs) and second(tensor, args, kwargs)
+
+
+def and_paired(condition: Condition) -> Condition:
+    """The other operands go with the first leaf by leaf, so they must agree with it."""
+
+    def checked(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+        operands = (*args, *kwargs.values())
+        return condition(tensor, args, kwargs) and broadcast_leader(operands) is tensor
+
+    return checked
+
+
+def in_place(condition: Condition) -> Rule:
+    return when(condition, otherwise=rearranges)
+
+
+def has_features(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+    return tensor.ndim > axes_of(tensor)
+
+
+def normalizes_features(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+    shape = argument(args, kwargs, 1, "normalized_shape")
+    return are_features(tensor, -len(shape) if isinstance(shape, tuple | list) else -1)
+
+
+def pads_features(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+    return are_features(tensor, -(len(argument(args, kwargs, 1, "pad")) // 2))
+
+
+def permutes_features(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+    order = _listed(args, kwargs, 1, "dims")[: axes_of(tensor)]
+    return [axis % tensor.ndim for axis in order] == list(range(axes_of(tensor)))
+
+
+def adds_no_axis(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
+    """For `expand` and `repeat`, which put new axes in front."""
+    sizes = argument(args, kwargs, 1, "other")
+    if isinstance(sizes, Tensor) and sizes.ndim:
+        return sizes.ndim == tensor.ndim
+    return len(_listed(args, kwargs, 1, "size", "repeats", "dims")) <= tensor.ndim
+
+
+def attends(query: Carrier, args: Args, kwargs: Kwargs) -> bool:
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+    return has_features(query, args, kwargs) and all(x.ndim <= query.ndim for x in tensors)
+
+
+_reduce_extreme = when(axis(1))
+
+
+def extreme(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`max` and `min` reduce an axis, or compare two tensors."""
+    compares = isinstance(argument(args, kwargs, 1, "other"), Tensor)
+    return (pointwise if compares else _reduce_extreme)(func, args, kwargs)
+
+
+def matmul(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    left, right = subject(args, kwargs), argument(args, kwargs, 1, "other", "mat2", "vec")
+    if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
+        return unknown(func, args, kwargs)
+    # With two feature axes, each leaf is a matrix, and the dims are batch axes.
+    batched = [x for x in (left, right) if isinstance(x, Carrier) and x.ndim >= axes_of(x) + 2]
+    leader = broadcast_leader(tuple(batched))
+    if leader is None and isinstance(left, Carrier) and left.ndim > axes_of(left):
+        leader = left
+    if leader is None or leader.ndim < max(left.ndim, right.ndim):
+        return unknown(func, args, kwargs)
+    return follow(leader, func, args, kwargs)
+
+
+def joins(added: int) -> Rule:
+    """`cat` adds no axis, and `stack` adds one."""
+
+    def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
+        folded = [x for x in argument(args, kwargs, 0, "tensors") if isinstance(x, Carrier)]
+        along = argument(args, kwargs, 1, "dim", "axis", default=0)
+        if any(are_features(tensor, along, added) for tensor in folded):
+            paired(folded)
+            return follow(folded[0], func, args, kwargs)
+        return unknown(func, args, kwargs)
+
+    return rule

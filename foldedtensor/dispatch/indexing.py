@@ -1,0 +1,73 @@
+"""Rules for `x[index]` and `x[index] = value`."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..carrier import Carrier
+from .follow import Args, Function, Kwargs, axes_of, follow, paired
+from .leafwise import broadcast_leader
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype in (torch.bool, torch.uint8)
+
+
+def _is_basic(item: Any) -> bool:
+    is_number = isinstance(item, Integral) and not isinstance(item, bool)
+    return item is None or item is Ellipsis or isinstance(item, slice) or is_number
+
+
+def _spares_dims(tensor: Carrier, items: Args) -> bool:
+    advanced = [item for item in items if not _is_basic(item)]
+    # Several advanced indices may send their axes to the front.
+    if len(advanced) > 1 or any(not isinstance(item, Tensor | list) for item in advanced):
+        return False
+    used = sum(
+        item.ndim if _is_mask(item) else 1
+        for item in items
+        if item is not None and item is not Ellipsis
+    )
+    spared = 0
+    for item in items:
+        if spared >= axes_of(tensor):
+            break
+        if item is Ellipsis:
+            spared += tensor.ndim - used
+        elif isinstance(item, slice):
+            spared += 1  # If it cuts the axis, the shape shows it.
+        else:
+            return False
+    return True
+
+
+def _leader(tensor: Tensor, index: Any) -> Carrier | None:
+    """The folded tensor whose layout `tensor[index]` has, if the shape allows."""
+    items = index if isinstance(index, tuple) else (index,)
+    if items and _is_mask(items[0]):
+        paired((tensor, items[0]))
+        return None
+    lookups = 0
+    while lookups < len(items) and isinstance(items[lookups], Tensor):
+        lookups += 1
+    if any(isinstance(item, Carrier) for item in items[:lookups]):
+        leader = broadcast_leader(items[:lookups])
+        simple = all(_is_basic(item) for item in items[lookups:])
+        return leader if simple and not any(_is_mask(item) for item in items) else None
+    return tensor if isinstance(tensor, Carrier) and _spares_dims(tensor, items) else None
+
+
+def get_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    leader = _leader(args[0], args[1])
+    return func(*args) if leader is None else follow(leader, func, args, kwargs)
+
+
+def set_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    tensor, index, value = args
+    if _leader(tensor, index) is not None and isinstance(value, Carrier):
+        broadcast_leader((get_item(Tensor.__getitem__, (tensor, index), kwargs), value))
+    return func(*args)

@@ -1,0 +1,130 @@
+"""Rules for functions that pair leaves, or map each leaf on its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from ..carrier import Carrier, disown, layout_of, parts
+from ..ops.agree import mismatch, require_same_leaves
+from .follow import Args, Function, Kwargs, argument, axes_of, follow, paired, subject, unknown
+
+
+def broadcast_leader(operands: Args) -> Carrier | None:
+    """The folded operand whose layout the result of broadcasting has, if any does."""
+    leader, most_axes = None, 0
+    for operand in operands:
+        if isinstance(operand, Carrier):
+            if leader is None:
+                leader = operand
+            elif operand is not leader:
+                leader = _deeper(leader, operand)
+        elif isinstance(operand, Tensor):
+            most_axes = max(most_axes, operand.ndim)
+    return None if leader is None or (most_axes and most_axes > leader.ndim) else leader
+
+
+def _deeper(first: Carrier, second: Carrier) -> Carrier:
+    ours, theirs = layout_of(first), layout_of(second)
+    if ours is not theirs:
+        deep, shallow = (second, first) if len(theirs) > len(ours) else (first, second)
+        layout, axes = layout_of(deep), axes_of(shallow)
+        # Values of an outer dim broadcast safely if they have size 1 on the inner axes.
+        dim = layout_of(shallow).data_dims[-1]
+        if dim in layout.data_dims and all(n == 1 for n in shallow.shape[axes : axes_of(deep)]):
+            layout = layout.up_to(dim)
+        pair = (layout, theirs) if deep is first else (ours, layout)
+        require_same_leaves(*pair, first.device)
+    else:
+        deep = first
+    if first.ndim != second.ndim:
+        shapes = f"{tuple(first.shape)} with {tuple(second.shape)}"
+        raise mismatch(f"broadcasting {shapes} would land a dim on another axis", ours, theirs)
+    return deep
+
+
+def pointwise(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    leader = broadcast_leader((*args, *kwargs.values()) if kwargs else args)
+    return unknown(func, args, kwargs) if leader is None else follow(leader, func, args, kwargs)
+
+
+def masked(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`masked_select` and `masked_scatter`: only the mask is paired with the tensor."""
+    broadcast_leader((subject(args, kwargs), argument(args, kwargs, 1, "mask")))
+    return unknown(func, args, kwargs)
+
+
+def class_loss(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """A loss that finds the classes on axis 1 of its input."""
+    scores, target = subject(args, kwargs), argument(args, kwargs, 1, "target")
+    if isinstance(scores, Carrier) and isinstance(target, Carrier):
+        paired((scores, target))
+        if axes_of(scores) > 1 and scores.ndim != target.ndim:
+            problem = "this loss would take a dim for its classes, so flatten both operands"
+            raise mismatch(problem, layout_of(scores), layout_of(target))
+    if isinstance(target, Carrier) and scores.ndim == target.ndim + 1:
+        return follow(target, func, args, kwargs)
+    if isinstance(scores, Carrier) and axes_of(scores) == 1:
+        return follow(scores, func, args, kwargs)
+    return unknown(func, args, kwargs)
+
+
+def per_leaf(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """The result follows the first operand, whatever the others are."""
+    first = subject(args, kwargs)
+    if isinstance(first, Carrier):
+        return follow(first, func, args, kwargs)
+    return unknown(func, args, kwargs)
+
+
+def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Copies and casts keep the traits too, and bring the structure to their device."""
+    first = subject(args, kwargs)
+    if not isinstance(first, Carrier):
+        return unknown(func, args, kwargs)
+    if is_compiling():
+        return follow(first, func, args, kwargs, parts(first)[2])
+    result = follow(first, func, args, kwargs, first._traits)
+    if isinstance(result, Carrier) and not result.is_cpu:
+        result._layout.structure.copy_to(result.device)
+    return result
+
+
+def pin(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    result = copy(func, args, kwargs)
+    result._layout.structure.pin_memory()
+    return result
+
+
+def relink(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Changes a tensor's place in the graph, which a view kept for the compiler misses."""
+    if not is_compiling():
+        vars(args[0]).pop("_compiler_parts", None)
+    return func(*args, **kwargs)
+
+
+def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`x.data = y` keeps the layout of `x` as `x.with_data(y)` would, if `y` fits."""
+    tensor, data = args
+    if isinstance(tensor, Carrier):
+        paired(args)
+        if data.shape[: axes_of(tensor)] != tensor.shape[: axes_of(tensor)]:
+            disown(tensor)
+    return relink(func, args, kwargs)
+
+
+def rearranges(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Moves the leaves of its first operand in place."""
+    result = func(*args, **kwargs)
+    if isinstance(args[0], Carrier):
+        disown(args[0])
+    return result
+
+
+def embedding_bag(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    offsets = argument(args, kwargs, 2, "offsets")
+    if isinstance(offsets, Carrier):
+        return follow(offsets, func, args, kwargs)
+    return unknown(func, args, kwargs)

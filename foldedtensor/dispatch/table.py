@@ -1,0 +1,147 @@
+"""The table of the functions that keep structure.
+
+A name stands for the function of that name in `torch` and in `torch.nn.functional`, for
+the method, and for their in-place forms.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import features, indexing, leafwise
+from .autograd import run_backward
+from .features import and_paired, axes_from, axis, both, in_place, when
+from .follow import Function, Rule, unknown
+
+_POINTWISE = """
+    abs absolute acos acosh add addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan
+    arctan2 arctanh asin asinh atan atan2 atanh bernoulli bitwise_and bitwise_left_shift
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min
+    clip complex conj conj_physical copy copysign cos cosh deg2rad digamma div divide eq erf
+    erfc erfinv exp exp2 expm1 fill fix float_power floor floor_divide fmax fmin fmod frac
+    frexp gcd ge greater greater_equal gt heaviside hypot i0 isclose isfinite isinf isnan
+    isneginf isposinf isreal lcm ldexp le lerp less less_equal lgamma log log10 log1p log2
+    logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit lt masked_fill
+    maximum minimum mul multiply nan_to_num ne neg negative nextafter not_equal polar positive
+    pow rad2deg reciprocal remainder round rsqrt rsub sgn sigmoid sign signbit sin sinc sinh
+    sqrt square sub subtract tan tanh true_divide trunc where xlogy
+
+    celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
+    relu6 rrelu selu silu softplus softshrink softsign tanhshrink threshold
+
+    binary_cross_entropy binary_cross_entropy_with_logits gaussian_nll_loss
+    hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss
+    poisson_nll_loss smooth_l1_loss soft_margin_loss
+
+    __abs__ __eq__ __ge__ __gt__ __invert__ __le__ __lt__ __ne__ __neg__ __pos__
+"""
+_OPERATORS = "add and div floordiv lshift mod mul or pow rshift sub truediv xor"
+_SPECIAL = (
+    "entr erf erfc erfcx erfinv expit expm1 gammaln log1p log_ndtr logit ndtr ndtri xlog1py xlogy"
+)
+
+# The shape check that ends every rule is enough for `view` and `reshape`: in row-major
+# order, the same leading sizes hold the same leaves.
+_PER_LEAF = """
+    alpha_dropout bucketize dropout embedding isin one_hot prelu view_as_complex view_as_real
+    empty_like full_like ones_like rand_like randint_like randn_like zeros_like
+    reshape reshape_as view view_as
+"""
+_COPIES = """
+    bfloat16 bool byte cdouble cfloat char clone contiguous cpu cuda detach double float half
+    int long resolve_conj resolve_neg short to type type_as xpu
+"""
+_ALONG_FIRST_ARGUMENT = """
+    all amax amin aminmax any argmax argmin count_nonzero cummax cummin cumprod cumsum
+    index_fill index_select log_softmax logcumsumexp logsumexp mean median nanmean nanmedian
+    nansum narrow prod select softmax softmin std std_mean sum unbind unflatten var var_mean
+"""
+
+_SWAP = both(axis(1, "dim0", "axis0"), axis(2, "dim1", "axis1"))
+_NAMED_RULES: list[tuple[str, Rule]] = [
+    (_POINTWISE, leafwise.pointwise),
+    *[(f"__{op}__ __r{op}__ __i{op}__", leafwise.pointwise) for op in _OPERATORS.split()],
+    (_PER_LEAF, leafwise.per_leaf),
+    (_COPIES, leafwise.copy),
+    ("pin_memory", leafwise.pin),
+    ("masked_scatter masked_select", leafwise.masked),
+    ("cross_entropy multi_margin_loss nll_loss", leafwise.class_loss),
+    ("embedding_bag", leafwise.embedding_bag),
+    ("linear", when(features.has_features)),
+    ("bilinear pairwise_distance", when(and_paired(features.has_features))),
+    ("layer_norm rms_norm", when(features.normalizes_features)),
+    ("scaled_dot_product_attention", when(features.attends)),
+    ("pad", when(features.pads_features)),
+    ("permute", when(features.permutes_features)),
+    ("broadcast_to expand expand_as repeat tile", when(features.adds_no_axis)),
+    ("__matmul__ bmm matmul mm mv", features.matmul),
+    ("cat concat concatenate", features.joins(added=0)),
+    ("stack", features.joins(added=1)),
+    ("max min", features.extreme),
+    (_ALONG_FIRST_ARGUMENT, when(axis(1))),
+    ("argsort glu mode sort", when(axis(1, default=-1))),
+    ("chunk norm repeat_interleave split split_with_sizes tensor_split", when(axis(2))),
+    ("diff kthvalue topk", when(axis(2, default=-1))),
+    ("normalize", when(axis(2, default=1))),
+    ("gumbel_softmax", when(axis(4, default=-1))),
+    ("roll", when(axis(2, "dims"))),
+    ("flip", when(axes_from(1, "dims"))),
+    ("flatten", when(axis(1, "start_dim"))),
+    ("squeeze", when(axes_from(1, "dim", "axis"))),
+    ("unsqueeze", when(axis(1, added=1))),
+    ("swapaxes swapdims transpose", when(_SWAP)),
+    ("moveaxis movedim", when(both(axis(1, "source"), axis(2, "destination")))),
+    ("gather scatter scatter_add", when(and_paired(axis(1)))),
+    ("take_along_dim", when(and_paired(axis(2)))),
+    ("cosine_similarity", when(and_paired(axis(2, default=1)))),
+    ("__getitem__", indexing.get_item),
+    ("__setitem__", indexing.set_item),
+    # These replace what the names above gave to their in-place forms.
+    ("squeeze_", in_place(axes_from(1, "dim", "axis"))),
+    ("unsqueeze_", in_place(axis(1, added=1))),
+    ("swapaxes_ swapdims_ transpose_", in_place(_SWAP)),
+    ("as_strided_ resize_ resize_as_ set_ t_", leafwise.rearranges),
+    ("detach_ requires_grad_", leafwise.relink),
+]
+
+
+def _accessor(name: str, kind: str = "__get__") -> Function:
+    return getattr(getattr(Tensor, name), kind)
+
+
+RULES: dict[Any, Rule] = {
+    getattr(namespace, spelling): rule
+    for names, rule in _NAMED_RULES
+    for name in names.split()
+    for spelling in (name, name + "_")
+    for namespace in (torch, Tensor, torch.nn.functional)
+    if callable(getattr(namespace, spelling, None))
+}
+RULES |= {getattr(torch.special, name): leafwise.pointwise for name in _SPECIAL.split()}
+RULES |= {
+    torch.linalg.norm: when(axis(2)),
+    torch.linalg.vector_norm: when(axis(2)),
+    torch.linalg.vecdot: when(and_paired(axis(2, default=-1))),
+    _accessor("real"): leafwise.per_leaf,
+    _accessor("imag"): leafwise.per_leaf,
+    _accessor("mT"): when(lambda tensor, *_: features.are_features(tensor, -2)),
+    _accessor("data"): leafwise.copy,
+    _accessor("data", "__set__"): leafwise.set_data,
+    _accessor("requires_grad", "__set__"): leafwise.relink,
+    Tensor.backward: run_backward,
+    torch.autograd.backward: run_backward,
+    torch.autograd.grad: run_backward,
+}
+# These two take the table first, and the indices second.
+del RULES[torch.embedding], RULES[torch.embedding_bag]
+
+
+def rule_for(func: Function) -> Rule:
+    return RULES.get(func, unknown)
+
+
+# The compiler calls it, instead of tracing and guarding the whole table.
+rule_for._dynamo_marked_constant = True  # type: ignore[attr-defined]

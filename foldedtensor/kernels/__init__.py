@@ -1,0 +1,67 @@
+"""The one seam between operations and the code that moves and reduces rows.
+
+`native` calls C++, and `portable` is made of torch operations. Both have the functions
+of `Backend`, and give the same results.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from ..layout import FoldedTensorLayout as Layout
+from ..padding import Number
+from . import native, portable
+from .spans import SpanBounds
+
+
+class Backend(Protocol):
+    """Ranges of leaves are opaque: only the backend that made them can use them.
+
+    A `target` lays out one row per range, and `None` stands for a plain first axis.
+    """
+
+    def indexer(self, layout: Layout, device: torch.device) -> Tensor: ...
+
+    def mask(self, layout: Layout, device: torch.device) -> Tensor: ...
+
+    def move(self, data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
+        """The same leaves in another layout, always as a new tensor."""
+
+    def item_ranges(self, layout: Layout, dim: int, device: torch.device) -> Any:
+        """The leaves inside each item of `dim`."""
+
+    def span_ranges(self, layout: Layout, spans: SpanBounds, device: torch.device) -> Any:
+        """The leaves inside each span, whose bounds are checked."""
+
+    def reduce(
+        self, data: Tensor, source: Layout, ranges: Any, target: Layout | None, mode: str
+    ) -> Tensor:
+        """The sum, mean, max, min, first or last of each range; 0 if it is empty."""
+
+    def attend(
+        self, data: Tensor, source: Layout, ranges: Any, target: Layout | None, scores: Tensor
+    ) -> Tensor:
+        """Each range's sum, weighted by the softmax of its `scores` (one per leaf)."""
+
+
+def backend_for(data: Tensor) -> Backend:
+    """C++ for an ordinary CPU tensor, unless something has to see each operation.
+
+    That is so under compilers and tracers, `torch.func` and forward-mode autograd.
+    """
+    if (
+        is_compiling()
+        or type(data) is not Tensor
+        or not data.is_cpu
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return portable
+    return native

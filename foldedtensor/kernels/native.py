@@ -1,0 +1,199 @@
+"""The CPU backend: C++ kernels, and their derivatives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, get_num_threads, is_grad_enabled
+from torch._C import _from_dlpack, _to_dlpack
+from torch.autograd import Function
+
+from .. import _C
+from .._C import Linear
+from ..layout import FoldedTensorLayout as Layout
+from ..padding import Number, encode_pad_value
+from ..structure import Structure
+from . import portable
+from .spans import SpanBounds
+
+_C.limit_vectors(torch.backends.cpu.get_cpu_capability())
+
+_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+_REALS = frozenset((*_FLOATS, torch.int64, torch.int32, torch.uint8))
+
+
+def lend(tensor: Tensor) -> Any:
+    """A capsule over the tensor's values, in row-major order."""
+    return _to_dlpack(tensor.contiguous().resolve_conj().resolve_neg())
+
+
+def indexer(layout: Layout, device: torch.device) -> Tensor:
+    return _from_dlpack(_C.indexer(layout.geometry))
+
+
+def mask(layout: Layout, device: torch.device) -> Tensor:
+    return _from_dlpack(_C.mask(layout.geometry))
+
+
+def move_rows(capsule: Any, source: _C.Geometry | int, target: Layout, pad: bytes) -> Tensor:
+    try:
+        moved = _C.move_rows(capsule, source, target.geometry, pad, get_num_threads())
+    except MemoryError as error:
+        raise target.too_large(error) from None
+    return _from_dlpack(moved)
+
+
+class _Move(Function):
+    @staticmethod
+    def forward(ctx: Any, data: Tensor, source: Layout, target: Layout, pad: bytes) -> Tensor:
+        ctx.layouts = target, source
+        return move_rows(lend(data), source.geometry, target, pad)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        target, source = ctx.layouts
+        return move(grad, target, source, 0), None, None, None
+
+
+def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
+    encoded = encode_pad_value(pad, data.dtype)
+    if data.requires_grad and is_grad_enabled():
+        return _Move.apply(data, source, target, encoded)
+    return move_rows(lend(data), source.geometry, target, encoded)
+
+
+def item_ranges(layout: Layout, dim: int, device: torch.device) -> _C.Ranges:
+    return _C.Ranges.of_items(layout.structure.core, dim)
+
+
+def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> _C.Ranges:
+    nesting = spans.structure or Structure.extend(None, [len(spans.bounds)])
+    return _C.Ranges.of_spans(
+        layout.structure.core,
+        spans.parent,
+        spans.over,
+        lend(spans.bounds.cpu()),
+        nesting.core,
+        spans.own_parent,
+        spans.name,
+    )
+
+
+class _Linear(Function):
+    """A linear map from leaves to ranges or, `backwards`, its transpose.
+
+    Each is the derivative of the other, so derivatives of any order stay in C++.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool
+    ) -> Tensor:
+        ctx.map = plan, kind, backwards
+        if operand is not None:
+            ctx.save_for_backward(operand, data if ctx.needs_input_grad[1] else None)
+        return _run_linear(data, operand, plan, kind, backwards)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        plan, kind, backwards = ctx.map
+        operand, data = ctx.saved_tensors or (None, None)
+        to_data = to_weights = None
+        if ctx.needs_input_grad[0]:
+            to_data = _linear(grad, operand, plan, kind, not backwards)
+        if data is not None:
+            leaves, rows = (grad, data) if backwards else (data, grad)
+            to_weights = _MemberDots.apply(leaves, rows, plan)
+        return to_data, to_weights, None, None, None
+
+
+def _run_linear(
+    data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool
+) -> Tensor:
+    kernel = _C.spread if backwards else _C.reduce
+    coefficients = None if operand is None else lend(operand)
+    return _from_dlpack(kernel(lend(data), plan, kind, coefficients, get_num_threads()))
+
+
+def _linear(
+    data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool = False
+) -> Tensor:
+    tracked = data.requires_grad or (operand is not None and operand.requires_grad)
+    run = _Linear.apply if tracked and is_grad_enabled() else _run_linear
+    return run(data, operand, plan, kind, backwards)
+
+
+class _MemberDots(Function):
+    @staticmethod
+    def forward(ctx: Any, leaves: Tensor, rows: Tensor, plan: _C.Plan) -> Tensor:
+        ctx.plan = plan
+        ctx.save_for_backward(leaves, rows)
+        return _from_dlpack(_C.member_dots(lend(leaves), lend(rows), plan, get_num_threads()))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        leaves, rows = ctx.saved_tensors
+        to_leaves = _linear(rows, grad, ctx.plan, Linear.WEIGHTED, backwards=True)
+        return to_leaves, _linear(leaves, grad, ctx.plan, Linear.WEIGHTED), None
+
+
+class _Extreme(Function):
+    @staticmethod
+    def forward(ctx: Any, data: Tensor, plan: _C.Plan, largest: bool) -> Tensor:
+        values, ranks = _C.extreme(lend(data), plan, largest, True, get_num_threads())
+        ctx.plan = plan
+        ctx.save_for_backward(_from_dlpack(ranks))
+        return _from_dlpack(values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (ranks,) = ctx.saved_tensors
+        return _linear(grad, ranks, ctx.plan, Linear.CHOSEN, backwards=True), None, None
+
+
+def _plan(source: Layout, ranges: _C.Ranges, target: Layout | None) -> _C.Plan:
+    return ranges, source.geometry, ranges.count() if target is None else target.geometry
+
+
+def reduce(
+    data: Tensor, source: Layout, ranges: _C.Ranges, target: Layout | None, mode: str
+) -> Tensor:
+    if data.dtype not in _REALS:
+        return _reduce_other_dtype(data, source, ranges, target, mode)
+    if mode in ("first", "last"):
+        # Of one leaf or none, the sum and the largest are both that leaf.
+        only = "sum" if data.dtype in _FLOATS else "max"
+        return reduce(data, source, ranges.edges(mode == "last"), target, only)
+    plan = _plan(source, ranges, target)
+    if mode == "sum":
+        return _linear(data, None, plan, Linear.SUM)
+    if mode == "mean":
+        mean = _linear(data, None, plan, Linear.MEAN)
+        return mean if data.dtype in _FLOATS else mean.to(torch.get_default_dtype())
+    if data.requires_grad and is_grad_enabled():
+        return _Extreme.apply(data, plan, mode == "max")
+    values, _ = _C.extreme(lend(data), plan, mode == "max", False, get_num_threads())
+    return _from_dlpack(values)
+
+
+def _reduce_other_dtype(
+    data: Tensor, source: Layout, ranges: _C.Ranges, target: Layout | None, mode: str
+) -> Tensor:
+    if data.is_complex():
+        parts = torch.view_as_real(data.resolve_conj())
+        return torch.view_as_complex(reduce(parts, source, ranges, target, mode))
+    wider = data.view(torch.uint8) if data.dtype is torch.bool else data.long()
+    result = reduce(wider, source, ranges, target, mode)
+    return result if mode in ("sum", "mean") else result.to(data.dtype)
+
+
+def attend(
+    data: Tensor, source: Layout, ranges: _C.Ranges, target: Layout | None, scores: Tensor
+) -> Tensor:
+    members = _from_dlpack(ranges.positions(source.leaves))
+    lengths = torch.from_numpy(ranges.members()).diff()
+    owners = torch.repeat_interleave(lengths)
+    scores = scores.to(torch.promote_types(data.dtype, torch.float32))[members]
+    weights = portable.softmax_by_owner(scores, owners, len(lengths))
+    return _linear(data, weights, _plan(source, ranges, target), Linear.WEIGHTED)

@@ -1,0 +1,22 @@
+"""Spans as the backends take them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..structure import ROOT, Structure
+
+
+class SpanBounds(NamedTuple):
+    bounds: Tensor
+    """(span, 2), int64: half-open, in items of `over`."""
+    over: int
+    parent: int = ROOT
+    """The dim of the pooled tensor from whose items the bounds count."""
+    structure: Structure | None = None
+    """How the spans nest, if they are folded."""
+    own_parent: int = ROOT
+    """The number of `parent` in `structure`."""
+    name: str = "spans"

@@ -1,0 +1,103 @@
+"""Reads nested data with the C++ loader, then lays its values out."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _from_dlpack
+
+from . import _C
+from .adapt import adapt
+from .dtypes import CODES, INFERRED, OBJECTS
+from .kernels import native
+from .layout import FoldedTensorLayout as Layout
+from .ops.refold import refold
+from .padding import Number, encode_pad_value
+from .structure import Structure
+
+
+class Unset(enum.Enum):
+    """The default of `missing`, since `None` is a possible filler."""
+
+    UNSET = "unset"
+
+    def __repr__(self) -> str:
+        return "<unset>"
+
+
+UNSET = Unset.UNSET
+UNKNOWN_DIMS = -1
+_INT64 = CODES[torch.int64]
+
+
+def reader(
+    name: str,
+    keys: tuple[tuple[Any, ...], ...] = (),
+    *,
+    pair_keys: tuple[str, ...] = (),
+    missing: Any = UNSET,
+    strict_features: bool = False,
+    objects_allowed: bool = False,
+) -> _C.Field:
+    """How to read one field.
+
+    `name` starts the paths in errors. `keys[i][j]` is the key that stands for the parts i
+    to i + j of the field's path. A dict with the two `pair_keys` counts as a pair of its
+    values. `strict_features` refuses uneven feature axes, and `objects_allowed` takes a
+    field whose leaves are not numbers.
+    """
+    filler = () if missing is UNSET else (missing,)
+    return _C.Field(name, keys, pair_keys, filler, strict_features, objects_allowed, adapt)
+
+
+def dtype_code(dtype: torch.dtype | None) -> int:
+    return INFERRED if dtype is None else CODES[dtype]
+
+
+def load(
+    data: Any, field: _C.Field, dims: int, dtype: int, pad: Number = 0
+) -> tuple[Any, Structure]:
+    """The leaves, as a tensor of shape (leaf, *features) or a list of objects."""
+    default_float = CODES[torch.get_default_dtype()]
+    # Where there is no value to go by, the dtype must still hold the padding.
+    fallback = default_float if type(pad) is float and not pad.is_integer() else _INT64
+    values, found, core, dims, depth, live = _C.load(
+        data, field, dims, dtype, default_float, fallback
+    )
+    structure = Structure(core, depth)
+    if found == OBJECTS:
+        return values, structure
+    values = _from_dlpack(values)
+    if live:
+        values = _join_live(values, live)
+    if depth > dims:
+        # Uneven feature axes were read as dims.
+        padded = Layout(structure, tuple(range(dims - 1, depth)))
+        return refold(values, padded.flattened(), padded, pad), structure.up_to(dims - 1)
+    return values, structure
+
+
+def _join_live(values: Tensor, live: list[tuple[int, Tensor]]) -> Tensor:
+    devices = {tensor.device for _, tensor in live}
+    if len(devices) > 1:
+        raise ValueError(f"the tensors are on several devices: {sorted(map(str, devices))}")
+    flat, pieces, done = values.view(-1).to(*devices), [], 0
+    for start, tensor in live:
+        if start > done:
+            pieces.append(flat[done:start])
+        pieces.append(tensor.reshape(-1).to(values.dtype))
+        done = start + tensor.numel()
+    return torch.cat([*pieces, flat[done:]]).view(values.shape)
+
+
+def lay_out(leaves: Tensor, layout: Layout, pad: Number) -> Tensor:
+    """Leaves that nobody else refers to, in a layout."""
+    encoded = encode_pad_value(pad, leaves.dtype) if pad else b""
+    if layout.is_flat:
+        return leaves
+    if leaves.requires_grad or not leaves.is_cpu:
+        return refold(leaves, layout.flattened(), layout, pad)
+    return native.move_rows(torch._C._to_dlpack(leaves), len(leaves), layout, encoded)

@@ -1,0 +1,1 @@
+"""Operations from a plain tensor and a layout to another such pair."""

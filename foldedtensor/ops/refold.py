@@ -1,0 +1,19 @@
+"""The same leaves in another layout."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ..kernels import backend_for
+from ..layout import FoldedTensorLayout as Layout
+from ..padding import Number
+
+
+def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Tensor:
+    """Always a new tensor. `pad` is not looked at where the target cannot have padding."""
+    return backend_for(data).move(data, source, target, 0 if target.is_flat else pad)
+
+
+def leaves_of(data: Tensor, layout: Layout) -> Tensor:
+    """The leaves along one axis; `data` itself if they already are."""
+    return data if layout.is_flat else refold(data, layout, layout.flattened())

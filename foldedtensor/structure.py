@@ -1,0 +1,156 @@
+"""The nesting of a batch, apart from its names and from where its leaves sit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.compiler import is_compiling
+
+from . import _C
+
+ROOT = -1
+"""The parent of dim 0: the batch as a whole, which is a single item."""
+
+Integers = NDArray[np.int64]
+_CPU = torch.device("cpu")
+
+
+def as_integers(values: Any, name: str) -> Integers:
+    """`values` as an int64 array. Anything but integers is refused, never rounded."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().numpy()
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold 64-bit integers, but holds {array.dtype}")
+    if array.size and array.dtype == np.uint64 and array.max() >= 2**63:
+        raise ValueError(f"{name} holds {array.max()}, which int64 cannot hold")
+    return array.astype(np.int64, order="C", copy=False)
+
+
+class Structure:
+    """An innermost dim and the structure outside it; immutable, and equal by value.
+
+    The offsets live in `core`, which checks them once for the C++ kernels. This class
+    adds their copies on devices, which structures with the same outer dims share.
+    """
+
+    __slots__ = ("_offsets_on", "_outer", "_widths", "core", "depth")
+
+    _widths: tuple[torch.Tensor, ...]
+
+    def __init__(self, core: _C.Structure, depth: int, outer: Structure | None = None):
+        self.core = core
+        self.depth = depth
+        self._outer = outer
+        self._offsets_on: dict[torch.device, torch.Tensor] = {}
+
+    @staticmethod
+    def extend(outer: Structure | None, lengths: Any) -> Structure:
+        """`outer` with one more dim, given one length per innermost item of it."""
+        depth = 0 if outer is None else outer.depth
+        array = as_integers(lengths, f"lengths[{depth}]")
+        if array.ndim != 1:
+            raise ValueError(f"lengths[{depth}] must be a flat list of lengths")
+        core = _C.Structure(None if outer is None else outer.core, array)
+        return Structure(core, depth + 1, outer)
+
+    @staticmethod
+    def from_lengths(lengths: Iterable[Any]) -> Structure:
+        structure = None
+        for of_dim in lengths:
+            structure = Structure.extend(structure, of_dim)
+        if structure is None:
+            raise ValueError("lengths is empty, but needs one list per dim")
+        return structure
+
+    def inside(self, outer: Structure) -> Structure:
+        """The same innermost dim, in another structure with as many items."""
+        return Structure(self.core.inside(outer.core), outer.depth + 1, outer)
+
+    def up_to(self, dim: int) -> Structure:
+        """The dims from the outermost to `dim`."""
+        found = self
+        while found.depth > dim + 1:
+            if found._outer is None:
+                found._outer = Structure(found.core.outer(), found.depth - 1)
+            found = found._outer
+        return found
+
+    def offsets(self, outer: int, inner: int) -> Integers:
+        """Where the items of `inner` start in each item of `outer`, and their end."""
+        return self.core.offsets(outer, inner)
+
+    def lengths(self, dim: int) -> Integers:
+        return np.diff(self.offsets(dim - 1, dim))
+
+    def widths(self, dims: tuple[int, ...]) -> tuple[int, ...]:
+        """For each dim, the most items of it in one item of the dim listed before."""
+        if not is_compiling():
+            return self.core.widths(dims)
+        pairs = zip((ROOT, *dims[:-1]), dims, strict=True)
+        return tuple([self.up_to(dim)._widths[at + 1].shape[0] for at, dim in pairs])
+
+    def count(self, dim: int) -> int:
+        return 1 if dim == ROOT else self.widths((dim,))[0]
+
+    def nest(self, leaves: Sequence[Any]) -> list[Any]:
+        """Nested lists of this structure, from the flat list of their leaves."""
+        for dim in reversed(range(self.depth)):
+            bounds = pairwise(self.offsets(dim - 1, dim).tolist())
+            leaves = [leaves[begin:end] for begin, end in bounds]
+        return leaves[0]
+
+    def offsets_on(self, device: torch.device) -> torch.Tensor:
+        """The offsets of the innermost dim, copied to each device at most once."""
+        if device in self._offsets_on:
+            return self._offsets_on[device]
+        if is_compiling():
+            return self._offsets_on[_CPU].to(device, non_blocking=True)
+        # A tensor made in inference mode could not be used for training later.
+        with torch.inference_mode(False):
+            if device == _CPU:
+                made = torch.from_numpy(self.offsets(self.depth - 2, self.depth - 1))
+            else:
+                made = self.offsets_on(_CPU).to(device, non_blocking=True)
+        if type(made) is torch.Tensor:  # Not a tracer's stand-in.
+            self._offsets_on[device] = made
+        return made
+
+    def copy_to(self, device: torch.device) -> None:
+        for dim in range(self.depth):
+            self.up_to(dim).offsets_on(device)
+
+    def pin_memory(self) -> None:
+        for dim in range(self.depth):
+            level = self.up_to(dim)
+            level._offsets_on[_CPU] = level.offsets_on(_CPU).pin_memory()
+
+    def expose_to_compiler(self, device: torch.device) -> None:
+        """Gives each offset and width a tensor with a dynamic size.
+
+        `torch.compile` would take Python integers as constants, and compile again for
+        each batch. So a width becomes the first size of an empty tensor.
+        """
+        if device in self._offsets_on and hasattr(self, "_widths"):
+            return
+        from torch._dynamo import maybe_mark_dynamic
+
+        dim = self.depth - 1
+        if dim:
+            self.up_to(dim - 1).expose_to_compiler(device)
+        widths = [self.count(dim)] + [self.widths((at, dim))[1] for at in range(dim)]
+        with torch.inference_mode(False):
+            self._widths = tuple(torch.empty(n, 0, device=device) for n in widths)
+        for tensor in (*self._widths, self.offsets_on(device)):
+            maybe_mark_dynamic(tensor, 0)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and self.core.equals(other.core)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.lengths(dim).tobytes() for dim in range(self.depth)))

@@ -1,0 +1,232 @@
+"""`FoldedTensor`: its methods check their arguments and call an operation."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from .carrier import Carrier, adopt, layout_of, parts, wrap
+from .dims import Dim, Names
+from .dispatch import dispatch
+from .kernels import backend_for
+from .layout import FoldedTensorLayout
+from .ops.agree import mismatch, require_same_leaves, same_lengths
+from .ops.pool import pool, pool_spans
+from .ops.refold import leaves_of, refold
+from .ops.spans import folded_bounds, plain_bounds
+from .padding import Number, check_pad_value, encode_pad_value
+
+
+class FoldedTensor(Carrier):
+    """A tensor of nested, uneven data that remembers its lengths.
+
+    Its axes are those of its `data_dims`, then any feature axes. Build one with
+    `as_folded_tensor` or `fold_collate`. The constructor wraps `data` without a copy; it
+    ignores `indexer` and `mask`, which follow from the lengths.
+
+    >>> x = as_folded_tensor([[1, 2, 3], [4]], full_names=("doc", "word"))
+    >>> x * 2
+    FoldedTensor([[2, 4, 6],
+                  [8, 0, 0]])
+    """
+
+    _mask: Tensor | None = None
+    _indexer: Tensor | None = None
+
+    def __new__(
+        cls,
+        data: Tensor,
+        lengths: Sequence[Sequence[int]],
+        data_dims: Iterable[Dim] | None = None,
+        full_names: Iterable[str] | None = None,
+        indexer: Tensor | None = None,
+        mask: Tensor | None = None,
+    ) -> FoldedTensor:
+        layout = FoldedTensorLayout.of(lengths, data_dims, full_names)
+        if isinstance(data, Carrier):
+            data = parts(data)[0]
+        layout.features_of(data)
+        if not data.is_cpu and not is_compiling():
+            layout.structure.copy_to(data.device)
+        return wrap(cls, data, layout)
+
+    __torch_function__: Any = classmethod(dispatch)
+
+    @property
+    def lengths(self) -> FoldedTensorLayout:
+        """Per dim, how many items each parent has."""
+        return layout_of(self)
+
+    @property
+    def data_dims(self) -> tuple[int, ...]:
+        """The numbers of the dims that have an axis."""
+        return layout_of(self).data_dims
+
+    @property
+    def full_names(self) -> Names | None:
+        """The names of all the dims, outermost first."""
+        return layout_of(self).full_names
+
+    @property
+    def pad_value(self) -> Number:
+        """What the next `refold` pads with."""
+        return parts(self)[2].pad_value
+
+    @property
+    def padding_side(self) -> str:
+        return layout_of(self).padding.side
+
+    @property
+    def mask(self) -> Tensor:
+        """A plain boolean tensor in the shape of the `data_dims`, true at each leaf."""
+        return self._derived("mask")
+
+    @property
+    def indexer(self) -> Tensor:
+        """Each leaf's position in the flattened `data_dims`."""
+        return self._derived("indexer")
+
+    def _derived(self, name: str) -> Tensor:
+        """Each tensor caches its own, and nothing here reads it, so editing it is safe."""
+        cached = None if is_compiling() else getattr(self, f"_{name}")
+        if cached is not None:
+            return cached
+        data, layout, _ = parts(self)
+        compute = getattr(backend_for(data), name)
+        if is_compiling():
+            return compute(layout, data.device)
+        with torch.inference_mode(False):
+            result = compute(layout, data.device)
+        setattr(self, f"_{name}", result)
+        return result
+
+    def as_tensor(self) -> Tensor:
+        """The plain tensor, which shares this one's memory and gradients."""
+        return parts(self)[0]
+
+    def with_data(self, data: Tensor) -> FoldedTensor:
+        """`data`, of shape `(*data_dims, *features)`, with this layout and no copy.
+
+        >>> x = as_folded_tensor([[1, 2], [3]], full_names=("doc", "word"))
+        >>> x.with_data(torch.ones(2, 2, 5)).refold("word").shape
+        torch.Size([3, 5])
+        """
+        layout = layout_of(self)
+        if isinstance(data, Carrier):
+            data, other, _ = parts(data)
+            require_same_leaves(layout, other, data.device)
+        elif not isinstance(data, Tensor):
+            raise TypeError(f"with_data takes a tensor, not {type(data).__name__}")
+        layout.features_of(data)
+        return wrap(type(self), data, layout)
+
+    def to_nested_lists(self) -> list[Any]:
+        """The leaves without padding.
+
+        >>> as_folded_tensor([[1, 2], [], [3]]).to_nested_lists()
+        [[1, 2], [], [3]]
+        """
+        data, layout, _ = parts(self)
+        return layout.structure.nest(leaves_of(data.detach(), layout).tolist())
+
+    def refold(
+        self,
+        *dims: Dim | Iterable[Dim],
+        pad_value: Number | None = None,
+        padding_side: str | None = None,
+        pad_to_multiple_of: int | None = None,
+        pad_to: Mapping[Any, int] | None = None,
+    ) -> FoldedTensor:
+        """The same leaves, with an axis for each of `dims` and then the feature axes.
+
+        `dims` increase and end with the innermost dim; without any, the axes stay. The pad
+        value, the side and the multiple last until they are changed. `pad_to_multiple_of`
+        rounds up every axis but the first. `pad_to` maps dims to fixed widths, which last
+        while the axes stay. Returns `self` if nothing changes, but an explicit `pad_value`
+        always refills the padding.
+
+        >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
+        >>> x.refold("doc", "word", pad_value=-1)
+        FoldedTensor([[ 1,  2,  3],
+                      [ 4, -1, -1]])
+        """
+        data, source, traits = parts(self)
+        given: Any = dims[0] if len(dims) == 1 else dims or None
+        target = source.refolded(given, padding_side, pad_to_multiple_of, pad_to)
+        if pad_value is not None:
+            traits = traits._replace(pad_value=check_pad_value(pad_value))
+            encode_pad_value(traits.pad_value, data.dtype)
+        elif target is source:
+            return self
+        return adopt(type(self), refold(data, source, target, traits.pad_value), target, traits)
+
+    def pool(self, dim: Dim, mode: str = "mean", *, scores: Tensor | None = None) -> FoldedTensor:
+        """One row per item of `dim`, over all the leaves inside it; 0 if there are none.
+
+        `mode` is "sum", "mean", "max", "min", "first" or "last". `scores`, with one value
+        per leaf, gives a softmax-weighted sum instead. The result keeps the `data_dims`
+        outside `dim`, and the feature axes.
+
+        >>> x = as_folded_tensor([[[1, 3], []], [[5]]], full_names=("doc", "word", "piece"))
+        >>> x.pool("word").to_nested_lists()
+        [[2.0, 0.0], [5.0]]
+        """
+        data, layout, _ = parts(self)
+        pooled, target = pool(data, layout, layout.dim(dim), mode, self._per_leaf(scores))
+        return adopt(type(self), pooled, target)
+
+    def pool_spans(
+        self, spans: Any, *, over: Dim, mode: str = "mean", scores: Tensor | None = None
+    ) -> Tensor:
+        """One row per span; `mode` and `scores` are those of `pool`.
+
+        `spans[..., 0]` and `spans[..., 1]` are half-open bounds in items of `over`. Folded
+        spans count from the start of the innermost dim that they share with this tensor,
+        and give the result their layout. Plain ones count from the start of the batch, and
+        give a plain result of shape `(*spans.shape[:-1], *features)`.
+
+        >>> x = as_folded_tensor([[1, 2, 3], [4, 5]], full_names=("doc", "word"))
+        >>> spans = as_folded_tensor([[(0, 2), (1, 3)], [(0, 1)]], full_names=("doc", "span"))
+        >>> x.pool_spans(spans, over="word", mode="sum").to_nested_lists()
+        [[3, 5], [4]]
+        """
+        data, layout, _ = parts(self)
+        unit, weights = layout.dim(over), self._per_leaf(scores)
+        if isinstance(spans, Carrier):
+            values, target, traits = parts(spans)
+            bounds = folded_bounds(values, target, traits.counted_in, layout, unit)
+            return adopt(
+                type(self), pool_spans(data, layout, bounds, target, mode, weights), target
+            )
+        bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
+        pooled = pool_spans(data, layout, bounds, None, mode, weights)
+        return pooled if len(shape) == 1 else pooled.reshape((*shape, *pooled.shape[1:]))
+
+    def _per_leaf(self, scores: Tensor | None) -> Tensor | None:
+        """One score per leaf, without padding."""
+        if scores is None:
+            return None
+        layout = layout_of(self)
+        if isinstance(scores, Carrier):
+            scores, own, _ = parts(scores)
+            if not same_lengths(layout, own, scores.device):
+                raise mismatch("the tensor and its scores have different lengths", layout, own)
+            layout = own
+        if layout.features_of(scores) not in ((), (1,)) or scores.is_complex():
+            raise ValueError(
+                f"scores need one real value per leaf, in shape {layout.shape}, "
+                f"but are {scores.dtype} of shape {tuple(scores.shape)}"
+            )
+        return leaves_of(scores, layout).flatten()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> FoldedTensor:
+        if not self.is_leaf:
+            raise RuntimeError("only tensors that are graph leaves support deepcopy")
+        data = copy.deepcopy(self.as_tensor().detach(), memo).requires_grad_(self.requires_grad)
+        data.grad = copy.deepcopy(self.grad, memo)
+        return adopt(type(self), data, self._layout, self._traits)
