@@ -41,7 +41,10 @@ def recipes(
 
     def jagged(_: None) -> torch.Tensor:
         nested = torch.nested.nested_tensor_from_jagged(rows(), offsets, max_seqlen=longest)
-        return nested.max(1).values if mode == "max" else getattr(nested, mode)(1)
+        if mode == "max":
+            return nested.amax(1)
+        # The sum and the mean of a jagged tensor have no backward.
+        return nested.to_padded_tensor(0).sum(1) / lengths[:, None]
 
     return {
         "embedding_bag": lambda _: embedding_bag(index, data, offsets[:-1], mode=mode),
@@ -49,7 +52,7 @@ def recipes(
         "scatter_reduce": lambda _: data.new_zeros(len(lengths), data.shape[1]).scatter_reduce(
             0, spread, rows(), name, include_self=False
         ),
-        **({} if mode == "max" else {"jagged": jagged}),
+        "jagged": jagged,
     }
 
 
@@ -64,7 +67,9 @@ def case(leaves: int, bounds: tuple[int, int], width: int, mode: str, spans: boo
         pairs = torch.stack([begins, begins + lengths], 1)
 
     def ours(x: Any) -> torch.Tensor:
-        return x.pool_spans(pairs, over="leaf", mode=mode) if spans else x.pool("row", mode)
+        if spans:
+            return x.pool_spans(pairs, over="leaf", mode=mode)
+        return x.pool("row", mode).as_tensor()
 
     peers = recipes(data, lengths, mode, members)
     return {

@@ -66,7 +66,7 @@ class Linear(enum.Enum):
 
 def limit_vectors(widest: str, /) -> str: ...
 def move_rows(
-    data: _Capsule, source: Geometry | int, target: Geometry | int, pad: bytes, threads: int, /
+    data: _Capsule, source: Geometry | None, target: Geometry, pad: bytes, threads: int, /
 ) -> _Capsule: ...
 def reduce(
     data: _Capsule, plan: Plan, kind: Linear, operand: _Capsule | None, threads: int, /
@@ -95,7 +95,7 @@ class Field:
 
 def load(
     data: Any, field: Field, dims: int, dtype: int, default_float: int, without_values: int, /
-) -> tuple[Any, int, Structure, int, int, list[tuple[int, Any]]]:
-    """(values, their dtype, structure, dims, depth of the structure, live tensors)"""
+) -> tuple[Any, Structure, int, int, list[tuple[int, Any]]]:
+    """(values, structure, dims, depth of the structure, live tensors)"""
 
 def machine_memory() -> int: ...

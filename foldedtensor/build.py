@@ -14,9 +14,9 @@ from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, wrap
 from .dims import Dim, Names, as_dims, check_data_dims, check_names
 from .dtypes import check_dtype
 from .layout import FoldedTensorLayout as Layout
-from .loader import UNKNOWN_DIMS, UNSET, dtype_code, lay_out, load, reader
+from .loader import UNKNOWN_DIMS, UNSET, as_tensor, dtype_code, lay_out, load, reader
 from .ops.agree import mismatch
-from .ops.refold import leaves_of, refold
+from .ops.refold import leaves_of
 from .padding import Number, check_pad_value, encode_pad_value
 from .tensor import FoldedTensor
 
@@ -69,7 +69,7 @@ def as_folded_tensor(
         field = _DATA if missing is UNSET else reader("data", missing=missing)
         leaves, structure = load(data, field, depth, code, traits.pad_value)
         layout = Layout(structure, dims or tuple(range(structure.depth)), names)
-        result = adopt(FoldedTensor, lay_out(leaves, layout, traits.pad_value), layout, traits)
+        result = adopt(lay_out(leaves, layout, traits.pad_value), layout, traits)
     return result if device is None else result.to(device)  # type: ignore[return-value]
 
 
@@ -97,19 +97,19 @@ def _with_layout(
     dtype = None if dtype is None else check_dtype(dtype)
     pad = traits.pad_value
     if hasattr(data, "__array_interface__") and data.dtype.kind in "biufc":
-        data = load([data], reader("data", missing=missing), 1, dtype_code(None))[0][0]
+        data = as_tensor(load([data], reader("data", missing=missing), 1, dtype_code(None))[0])[0]
     if not isinstance(data, Tensor) or data.is_nested:
         field = reader("data", missing=missing)
         leaves, structure = load(data, field, len(layout), dtype_code(dtype), pad)
         if structure != layout.structure:
             found = Layout(structure, layout.data_dims, layout.full_names)
             raise mismatch("the data does not have the given lengths", found, layout)
-        return adopt(FoldedTensor, lay_out(leaves, layout, pad), layout, traits)
+        return adopt(lay_out(leaves, layout, pad), layout, traits)
 
     data = parts(FoldedTensor(data, layout))[0]
     if dtype is not None and dtype != data.dtype:
         # The loader checks that the dtype holds each leaf; padding may hold anything.
-        leaves = load(leaves_of(data, layout), _DATA, 1, dtype_code(dtype))[0]
-        data = refold(leaves, layout.flattened(), layout, pad)
+        leaves, _ = load(leaves_of(data, layout), _DATA, 1, dtype_code(dtype))
+        data = lay_out(leaves, layout, pad)
     encode_pad_value(pad, data.dtype)
-    return wrap(FoldedTensor, data, layout, traits)
+    return wrap(data, layout, traits)

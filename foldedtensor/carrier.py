@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from .layout import FoldedTensorLayout as Layout
 from .padding import Number
+
+if TYPE_CHECKING:
+    from .tensor import FoldedTensor
 
 
 class Traits(NamedTuple):
@@ -22,7 +25,6 @@ class Traits(NamedTuple):
 
 NO_TRAITS = Traits()
 Parts = tuple[Tensor, Layout, Traits]
-T = TypeVar("T", bound="Carrier")
 
 
 class _CompilerParts:
@@ -48,6 +50,9 @@ class _CompilerParts:
 class Carrier(Tensor):
     """It is the real tensor to autograd, so `grad`, hooks and custom functions just work."""
 
+    public_class: ClassVar[type[FoldedTensor]]
+    """The class that results get. It adds the methods, which need the modules above this one."""
+
     _layout: Layout
     _traits: Traits = NO_TRAITS
     _compiler_parts: Any = _CompilerParts()
@@ -55,33 +60,33 @@ class Carrier(Tensor):
 
 def parts(tensor: Carrier) -> Parts:
     """The plain tensor, which shares memory and gradients, with its layout and traits."""
-    if is_compiling():
+    if is_dynamo_compiling():
         return tensor._compiler_parts
     return tensor.as_subclass(Tensor), tensor._layout, tensor._traits
 
 
 def layout_of(tensor: Carrier) -> Layout:
-    return tensor._compiler_parts[1] if is_compiling() else tensor._layout
+    return tensor._compiler_parts[1] if is_dynamo_compiling() else tensor._layout
 
 
-def adopt(cls: type[T], fresh: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> T:
+def adopt(fresh: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> FoldedTensor:
     """Turns a plain tensor that nobody else refers to into a folded one, in place."""
     folded: Any = fresh
-    if is_compiling():
-        folded = fresh.as_subclass(cls)
+    if is_dynamo_compiling():
+        folded = fresh.as_subclass(Carrier.public_class)
         folded._compiler_parts = fresh, layout, traits
         folded._traits = traits
     else:
-        folded.__class__ = cls
+        folded.__class__ = Carrier.public_class
         if traits is not NO_TRAITS:
             folded._traits = traits
     folded._layout = layout
     return folded
 
 
-def wrap(cls: type[T], data: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> T:
+def wrap(data: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> FoldedTensor:
     """A folded view of `data`, which stays as it is."""
-    return adopt(cls, data if is_compiling() else data.as_subclass(Tensor), layout, traits)
+    return adopt(data if is_dynamo_compiling() else data.as_subclass(Tensor), layout, traits)
 
 
 def disown(tensor: Carrier) -> None:

@@ -18,7 +18,7 @@ def make_indices_ranges(
     ends: Sequence[Any],
     dims: tuple[int, ...],
     return_tensors: str | None,
-) -> tuple[Any, Any, Any]:
+) -> tuple[Any, ...]:
     if return_tensors not in (None, "list", "np", "pt"):
         raise ValueError(f"return_tensors must be 'list', 'np' or 'pt', not {return_tensors!r}")
     if not len(begins) == len(ends) == len(dims):
@@ -46,9 +46,7 @@ def make_indices_ranges(
         return_tensors = "pt" if torch.is_tensor(like) else "np" if is_array else "list"
     if return_tensors == "np":
         return results
+    if return_tensors == "list":
+        return tuple(array.tolist() for array in results)
     device = like.device if torch.is_tensor(like) else "cpu"
-    indices, offsets, spans = (
-        array.tolist() if return_tensors == "list" else torch.from_numpy(array).to(device)
-        for array in results
-    )
-    return indices, offsets, spans
+    return tuple(torch.from_numpy(array).to(device) for array in results)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from . import _C
 from .dims import (
@@ -81,20 +81,23 @@ class FoldedTensorLayout(Sequence[list[int]]):
     @property
     def shape(self) -> tuple[int, ...]:
         """The sizes of the axes of the `data_dims`."""
-        return self._measure() if is_compiling() else self.geometry[2]
+        return (
+            self._pad(self.structure.widths(self.data_dims))
+            if is_dynamo_compiling()
+            else self.geometry[2]
+        )
 
     @property
     def geometry(self) -> _C.Geometry:
         """The layout as the C++ kernels take it."""
-        if self._geometry is None:
-            left = self.padding.side == "left"
-            self._geometry = (self.structure.core, self.data_dims, self._measure(), left)
-        return self._geometry
+        geometry = self._geometry
+        if geometry is None:
+            core, dims, padding = self.structure.core, self.data_dims, self.padding
+            shape = core.widths(dims) if padding is TIGHT else self._pad(core.widths(dims))
+            geometry = self._geometry = core, dims, shape, padding.side == "left"
+        return geometry
 
-    def _measure(self) -> tuple[int, ...]:
-        longest = self.structure.widths(self.data_dims)
-        if self.padding is TIGHT:
-            return longest
+    def _pad(self, longest: tuple[int, ...]) -> tuple[int, ...]:
         multiple, fixed = self.padding.multiple, dict(self.padding.widths)
         shape = [longest[0], *[(n + multiple - 1) // multiple * multiple for n in longest[1:]]]
         for axis, dim in enumerate(self.data_dims):
@@ -203,7 +206,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
         ends: Sequence[Any],
         indice_dims: Iterable[Dim],
         return_tensors: str | None = None,
-    ) -> tuple[Any, Any, Any]:
+    ) -> tuple[Any, ...]:
         """The storage position of each leaf in each half-open range.
 
         `begins` and `ends` have one coordinate per dim in `indice_dims`. Each counts

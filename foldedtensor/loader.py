@@ -11,7 +11,7 @@ from torch._C import _from_dlpack
 
 from . import _C
 from .adapt import adapt
-from .dtypes import CODES, INFERRED, OBJECTS
+from .dtypes import CODES, INFERRED
 from .kernels import native
 from .layout import FoldedTensorLayout as Layout
 from .ops.refold import refold
@@ -60,31 +60,34 @@ def dtype_code(dtype: torch.dtype | None) -> int:
 def load(
     data: Any, field: _C.Field, dims: int, dtype: int, pad: Number = 0
 ) -> tuple[Any, Structure]:
-    """The leaves, as a tensor of shape (leaf, *features) or a list of objects."""
+    """The leaves: a list of objects, or else values of shape (leaf, *features).
+
+    Values come as a tensor, or as the capsule that `as_tensor` makes one from: most go
+    straight to `lay_out`, and a tensor would cost a tenth of a small conversion.
+    """
     default_float = CODES[torch.get_default_dtype()]
     # Where there is no value to go by, the dtype must still hold the padding.
     fallback = default_float if type(pad) is float and not pad.is_integer() else _INT64
-    values, found, core, dims, depth, live = _C.load(
-        data, field, dims, dtype, default_float, fallback
-    )
+    values, core, dims, depth, live = _C.load(data, field, dims, dtype, default_float, fallback)
     structure = Structure(core, depth)
-    if found == OBJECTS:
-        return values, structure
-    values = _from_dlpack(values)
     if live:
-        values = _join_live(values, live)
+        values = _join_live(_from_dlpack(values), live)
     if depth > dims:
         # Uneven feature axes were read as dims.
         padded = Layout(structure, tuple(range(dims - 1, depth)))
-        return refold(values, padded.flattened(), padded, pad), structure.up_to(dims - 1)
+        return refold(as_tensor(values), padded.flattened(), padded, pad), structure.up_to(dims - 1)
     return values, structure
+
+
+def as_tensor(values: Any) -> Tensor:
+    return values if type(values) is Tensor else _from_dlpack(values)
 
 
 def _join_live(values: Tensor, live: list[tuple[int, Tensor]]) -> Tensor:
     devices = {tensor.device for _, tensor in live}
     if len(devices) > 1:
         raise ValueError(f"the tensors are on several devices: {sorted(map(str, devices))}")
-    flat, pieces, done = values.view(-1).to(*devices), [], 0
+    flat, pieces, done = values.view(-1).to(devices.pop()), [], 0
     for start, tensor in live:
         if start > done:
             pieces.append(flat[done:start])
@@ -93,11 +96,10 @@ def _join_live(values: Tensor, live: list[tuple[int, Tensor]]) -> Tensor:
     return torch.cat([*pieces, flat[done:]]).view(values.shape)
 
 
-def lay_out(leaves: Tensor, layout: Layout, pad: Number) -> Tensor:
-    """Leaves that nobody else refers to, in a layout."""
-    encoded = encode_pad_value(pad, leaves.dtype) if pad else b""
-    if layout.is_flat:
-        return leaves
-    if leaves.requires_grad or not leaves.is_cpu:
-        return refold(leaves, layout.flattened(), layout, pad)
-    return native.move_rows(torch._C._to_dlpack(leaves), len(leaves), layout, encoded)
+def lay_out(values: Any, layout: Layout, pad: Number) -> Tensor:
+    """The values that `load` gave, in a layout."""
+    if pad or type(values) is Tensor:
+        values = as_tensor(values)
+        encode_pad_value(pad, values.dtype)
+        return values if layout.is_flat else refold(values, layout.flattened(), layout, pad)
+    return _from_dlpack(values) if layout.is_flat else native.move_rows(values, None, layout, b"")

@@ -93,7 +93,7 @@ def restore_tensor(
     check_pad_value(traits.get("pad_value"))
     layout.features_of(data)
     own = data.detach().requires_grad_(data.requires_grad)
-    return adopt(FoldedTensor, own, layout, Traits(**traits))
+    return adopt(own, layout, Traits(**traits))
 
 
 copyreg.pickle(Structure, _store_structure)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from . import _C
 
@@ -90,7 +90,7 @@ class Structure:
 
     def widths(self, dims: tuple[int, ...]) -> tuple[int, ...]:
         """For each dim, the most items of it in one item of the dim listed before."""
-        if not is_compiling():
+        if not is_dynamo_compiling():
             return self.core.widths(dims)
         pairs = zip((ROOT, *dims[:-1]), dims, strict=True)
         return tuple([self.up_to(dim)._widths[at + 1].shape[0] for at, dim in pairs])
@@ -109,7 +109,7 @@ class Structure:
         """The offsets of the innermost dim, copied to each device at most once."""
         if device in self._offsets_on:
             return self._offsets_on[device]
-        if is_compiling():
+        if is_dynamo_compiling():
             return self._offsets_on[_CPU].to(device, non_blocking=True)
         # A tensor made in inference mode could not be used for training later.
         with torch.inference_mode(False):

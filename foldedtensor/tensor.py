@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from .carrier import Carrier, adopt, layout_of, parts, wrap
 from .dims import Dim, Names
@@ -51,9 +51,9 @@ class FoldedTensor(Carrier):
         if isinstance(data, Carrier):
             data = parts(data)[0]
         layout.features_of(data)
-        if not data.is_cpu and not is_compiling():
+        if not data.is_cpu and not is_dynamo_compiling():
             layout.structure.copy_to(data.device)
-        return wrap(cls, data, layout)
+        return wrap(data, layout)
 
     __torch_function__: Any = classmethod(dispatch)
 
@@ -93,12 +93,12 @@ class FoldedTensor(Carrier):
 
     def _derived(self, name: str) -> Tensor:
         """Each tensor caches its own, and nothing here reads it, so editing it is safe."""
-        cached = None if is_compiling() else getattr(self, f"_{name}")
+        cached = None if is_dynamo_compiling() else getattr(self, f"_{name}")
         if cached is not None:
             return cached
         data, layout, _ = parts(self)
         compute = getattr(backend_for(data), name)
-        if is_compiling():
+        if is_dynamo_compiling():
             return compute(layout, data.device)
         with torch.inference_mode(False):
             result = compute(layout, data.device)
@@ -123,7 +123,7 @@ class FoldedTensor(Carrier):
         elif not isinstance(data, Tensor):
             raise TypeError(f"with_data takes a tensor, not {type(data).__name__}")
         layout.features_of(data)
-        return wrap(type(self), data, layout)
+        return wrap(data, layout)
 
     def to_nested_lists(self) -> list[Any]:
         """The leaves without padding.
@@ -163,7 +163,7 @@ class FoldedTensor(Carrier):
             encode_pad_value(traits.pad_value, data.dtype)
         elif target is source:
             return self
-        return adopt(type(self), refold(data, source, target, traits.pad_value), target, traits)
+        return adopt(refold(data, source, target, traits.pad_value), target, traits)
 
     def pool(self, dim: Dim, mode: str = "mean", *, scores: Tensor | None = None) -> FoldedTensor:
         """One row per item of `dim`, over all the leaves inside it; 0 if there are none.
@@ -178,7 +178,7 @@ class FoldedTensor(Carrier):
         """
         data, layout, _ = parts(self)
         pooled, target = pool(data, layout, layout.dim(dim), mode, self._per_leaf(scores))
-        return adopt(type(self), pooled, target)
+        return adopt(pooled, target)
 
     def pool_spans(
         self, spans: Any, *, over: Dim, mode: str = "mean", scores: Tensor | None = None
@@ -200,8 +200,7 @@ class FoldedTensor(Carrier):
         if isinstance(spans, Carrier):
             values, target, traits = parts(spans)
             bounds = folded_bounds(values, target, traits.counted_in, layout, unit)
-            return adopt(
-                type(self), pool_spans(data, layout, bounds, target, mode, weights), target
+            return adopt(pool_spans(data, layout, bounds, target, mode, weights), target
             )
         bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
         pooled = pool_spans(data, layout, bounds, None, mode, weights)
@@ -229,4 +228,7 @@ class FoldedTensor(Carrier):
             raise RuntimeError("only tensors that are graph leaves support deepcopy")
         data = copy.deepcopy(self.as_tensor().detach(), memo).requires_grad_(self.requires_grad)
         data.grad = copy.deepcopy(self.grad, memo)
-        return adopt(type(self), data, self._layout, self._traits)
+        return adopt(data, self._layout, self._traits)
+
+
+Carrier.public_class = FoldedTensor

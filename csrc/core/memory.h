@@ -70,7 +70,6 @@ class Array {
   ~Array() { std::free(data_); }
 
   Index size() const { return size_; }
-  Index capacity() const { return capacity_; }
   T* data() { return data_; }
   const T* data() const { return data_; }
   T& operator[](Index i) { return data_[i]; }
@@ -83,12 +82,19 @@ class Array {
     return data_ + size_;
   }
   void commit(Index count) { size_ += count; }
-  void push(T value) {
-    *reserve(1) = value;
-    ++size_;
-  }
   void clear() { size_ = 0; }
 
+  // A guess, so it never asks for much of the machine.
+  void expect_growth(double factor) {
+    const double wanted = size_ * factor;
+    if (wanted > capacity_ && wanted * sizeof(T) < machine_memory() / 16) set_capacity(wanted);
+  }
+  // Gives back what a wrong guess reserved.
+  void trim() {
+    if (capacity_ > 2 * size_ + 4096) set_capacity(size_);
+  }
+
+ private:
   void set_capacity(Index capacity) {
     const Index bytes = multiply(capacity, sizeof(T));
     require_memory(bytes);
@@ -99,7 +105,6 @@ class Array {
     prefer_huge_pages(moved, bytes);
   }
 
- private:
   __attribute__((noinline)) void grow(Index count) {
     require_memory(count);
     const Index doubled = std::min<Index>(2 * capacity_, machine_memory() / sizeof(T));

@@ -44,7 +44,7 @@ Index Placement::position(Index leaf) const {
 Tensor indexer(const Placement& placement) {
   Tensor result(dtype_of<Index>(), {placement.leaves()});
   Index* out = result.as<Index>();
-  Placement::Cursor(placement).each_stretch(0, placement.leaves(),
+  placement.each_run(0, placement.leaves(),
                                             [out](Index position, Index leaf, Index count) {
                                               std::iota(out + leaf, out + leaf + count, position);
                                             });
@@ -55,7 +55,7 @@ Tensor mask(const Placement& placement) {
   Tensor result(dtype_of<Bool>(), placement.shape());
   char* out = result.data;
   std::memset(out, 0, placement.cells());
-  Placement::Cursor(placement).each_stretch(
+  placement.each_run(
       0, placement.leaves(),
       [out](Index position, Index, Index count) { std::memset(out + position, 1, count); });
   return result;

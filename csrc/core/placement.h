@@ -21,6 +21,20 @@ class Placement {
   // Where a leaf sits; the end of the tensor for one past the last leaf.
   Index position(Index leaf) const;
 
+  // Calls `visit(position, leaf, count)` for the part of each run that lies in the range. Empty
+  // runs are visited too.
+  template <class Visit>
+  void each_run(Index leaf, Index end, Visit&& visit) const {
+    const Index *offsets = runs_->data(), *slots = slots_.data(), width = shape_.back();
+    const bool left = left_;
+    for (Index run = parent_of(*runs_, leaf); leaf < end; ++run) {
+      const Index begin = offsets[run], stop = offsets[run + 1];
+      const Index start = run_start(slots[run], width, stop - begin, left);
+      visit(start + (leaf - begin), leaf, std::min(stop, end) - leaf);
+      leaf = stop;
+    }
+  }
+
   // Finds leaves in any order, and fastest in increasing order.
   class Cursor {
    public:

@@ -6,8 +6,7 @@
 namespace folded {
 
 // Adjacent rows of one range. A reduction keeps a tile in registers across a block, and carries
-// it to the next block in memory. Blocks are short, so that reading them tile by tile still looks
-// like one stream to the prefetcher, and float32 partial sums stay accurate.
+// it to the next block in memory. Blocks are short, so that float32 partial sums stay accurate.
 template <class T>
 struct Block {
   const T* rows;
@@ -15,6 +14,15 @@ struct Block {
   Index range, length;  // Its range, and how many leaves that has.
   Index rank;           // Of the first row, in the range.
 
+  Index ahead;  // In bytes, from these rows to those that are read a little later.
+
+  // Reading tile by tile hides the stream from the processor's own prefetching.
+  template <class Tile>
+  void prefetch(const T* tile_start, Tile tile) const {
+    for (Index byte = 0; tile >= 64 && byte < Index(tile * sizeof(T)); byte += 64) {
+      __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(tile_start) + ahead + byte));
+    }
+  }
   bool first() const { return rank == 0; }
   bool last() const { return rank + count == length; }
 };
@@ -27,6 +35,7 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
   Out* out = result.as<Out>();
   const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
   const Index most = width >= 64 ? 16 : 256;
+  const bool jumps = !pooling.ranges.is_partition() && pooling.source.cells() == pooling.source.leaves();
   const auto kernel = [=](Index range, Index stop) {
     auto reducer = make();
     Placement::Cursor reader(pooling.source);
@@ -41,7 +50,13 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
       for (Index leaf = begin; leaf < end;) {
         const T* rows = in + reader.seek(leaf) * width;
         const Index count = std::min(std::min(reader.end(), end) - leaf, most);
-        reducer.add(Block<T>{rows, count, range, end - begin, leaf - begin}, row);
+        const Index bytes = width * sizeof(T);
+        Index ahead = std::max<Index>(count * bytes, 8192);
+        // The rows after a span are not the next span's. Without padding, those are easy to find.
+        if (jumps && leaf + count == end && range + 2 < stop) {
+          ahead = (begins[range + 2] - leaf) * bytes;
+        }
+        reducer.add(Block<T>{rows, count, range, end - begin, leaf - begin, ahead}, row);
         leaf += count;
       }
     }

@@ -31,12 +31,14 @@ struct Finder {
       int32_t ranks[tile];
       const T* row = block.rows + at;
       if (block.first()) {
+        block.prefetch(row, tile);
         FOLDED_LANES(i, tile) best[i] = row[i], ranks[i] = 0;
       } else {
         FOLDED_LANES(i, tile) best[i] = out[at + i], ranks[i] = out_ranks[at + i];
       }
       for (Index r = block.first(); r < block.count; ++r) {
         const int32_t rank = block.rank + r;
+        block.prefetch(row + r * width, tile);
         FOLDED_LANES(i, tile) {
           const Value value = row[r * width + i];
           const bool better = beats(value, best[i]);

@@ -4,33 +4,76 @@
 namespace folded {
 namespace {
 
-// Short runs are copied and padded as one block of this size, whatever their length: the excess
-// is overwritten by the next run, and no branch depends on the data.
-constexpr Index kBlock = 64;
+constexpr Index kLargestBlock = 128;
 
-struct Padding {
-  char block[kBlock] = {};
-  bool one_byte = true;
+// A short run, or a short gap, is written as one block of constant size: the next write covers
+// the excess, and no branch depends on the length.
+template <Index kBlock>
+struct Mover {
+  const Placement &source, &target;
+  const char* in;
+  char* out;
+  Index row;
+  char padding[kBlock];
+  bool pad_is_one_byte;
 
-  Padding(std::string_view element, DType dtype) {
-    if (element.empty()) return;
-    if (Index(element.size()) != dtype.size() || kBlock % dtype.size()) {
-      throw std::invalid_argument("the pad value is of another dtype");
+  // Both may write past what they are asked to, but not past `limit`.
+  void copy(char* to, const char* from, Index bytes, char* limit, const char* in_limit) const {
+    if (bytes <= kBlock && limit - to >= kBlock && in_limit - from >= kBlock) {
+      std::memcpy(to, from, kBlock);
+    } else {
+      std::memcpy(to, from, bytes);
     }
-    for (Index at = 0; at < kBlock; at += dtype.size()) element.copy(block + at, dtype.size());
-    one_byte = element.find_first_not_of(element[0]) == element.npos;
   }
-
-  // May write past `end`, but not past `limit`.
   void fill(char* at, char* end, char* limit) const {
-    if (end - at > 4 * kBlock && one_byte) return void(std::memset(at, block[0], end - at));
+    if (end - at > 8 * kBlock && pad_is_one_byte) return void(std::memset(at, *padding, end - at));
     do {
-      if (limit - at < kBlock) return void(std::memcpy(at, block, end - at));
-      std::memcpy(at, block, kBlock);
+      if (limit - at < kBlock) return void(std::memcpy(at, padding, end - at));
+      std::memcpy(at, padding, kBlock);
       at += kBlock;
     } while (at < end);
   }
+
+  void operator()(Index leaf, Index end) const {
+    const auto [first_cell, last_cell] = target.share(leaf, end);
+    char *written = out + first_cell * row, *const limit = out + last_cell * row;
+    const char* const in_limit = in + source.cells() * row;
+    const auto write = [&](Index to, Index from, Index count) {
+      fill(written, out + to * row, limit);
+      copy(out + to * row, in + from * row, count * row, limit, in_limit);
+      written = out + (to + count) * row;
+    };
+    // Where a layout has no padding, a leaf sits at its own number.
+    if (target.cells() == target.leaves()) {
+      source.each_run(leaf, end, [&](Index from, Index first, Index count) {
+        copy(out + first * row, in + from * row, count * row, limit, in_limit);
+      });
+      return;
+    }
+    if (source.cells() == source.leaves()) {
+      target.each_run(leaf, end, write);
+    } else {
+      Placement::Cursor reader(source);
+      target.each_run(leaf, end, [&](Index to, Index first, Index count) {
+        reader.each_stretch(first, first + count, [&](Index from, Index part, Index length) {
+          write(to + part - first, from, length);
+        });
+      });
+    }
+    fill(written, limit, limit);
+  }
 };
+
+template <Index kBlock>
+void move_blocks(const View& data, const Placement& source, const Placement& target, Index row,
+                 std::string_view pad, int threads, char* out) {
+  Mover<kBlock> mover{source, target, data.data, out, row, {}, true};
+  if (!pad.empty()) {
+    for (Index at = 0; at < kBlock; at += pad.size()) pad.copy(mover.padding + at, pad.size());
+    mover.pad_is_one_byte = pad.find_first_not_of(pad[0]) == pad.npos;
+  }
+  run(target.leaves(), double(target.cells() + target.leaves()) * row, threads, mover);
+}
 
 }  // namespace
 
@@ -39,35 +82,17 @@ Tensor move_rows(const View& data, const Placement& source, const Placement& tar
   if (source.leaves() != target.leaves()) {
     throw std::invalid_argument("the two layouts have different numbers of leaves");
   }
+  if (!pad.empty() && (Index(pad.size()) != data.dtype.size() || 32 % pad.size())) {
+    throw std::invalid_argument("the pad value is of another dtype");
+  }
   const Shape features = data.features(source.shape());
-  const Padding padding(pad, data.dtype);
   Tensor result(data.dtype, joined(target.shape(), features));
   if (product(result.shape) == 0) return result;
 
   const Index row = product(features) * data.dtype.size();
-  const char *in = data.data, *in_limit = in + source.cells() * row;
-  char* out = result.data;
-  const bool padded = target.cells() != target.leaves();
-  const auto kernel = [=, &source, &target](Index leaf, Index end) {
-    Placement::Cursor reader(source), writer(target);
-    const auto [first_cell, last_cell] = target.share(leaf, end);
-    char *written = out + first_cell * row, *limit = out + last_cell * row;
-    while (leaf < end) {
-      const char* from = in + reader.seek(leaf) * row;
-      char* to = out + writer.seek(leaf) * row;
-      const Index stop = std::min({reader.end(), writer.end(), end}), bytes = (stop - leaf) * row;
-      if (padded) padding.fill(written, to, limit);
-      if (bytes <= kBlock && limit - to >= kBlock && in_limit - from >= kBlock) {
-        std::memcpy(to, from, kBlock);
-      } else {
-        std::memcpy(to, from, bytes);
-      }
-      written = to + bytes;
-      leaf = stop;
-    }
-    padding.fill(written, limit, limit);
-  };
-  run(target.leaves(), double(target.cells() + target.leaves()) * row, threads, kernel);
+  const bool narrow = std::min(source.shape().back(), target.shape().back()) * row <= 32;
+  const auto move = narrow ? move_blocks<32> : move_blocks<kLargestBlock>;
+  move(data, source, target, row, pad, threads, result.data);
   return result;
 }
 

@@ -27,9 +27,11 @@ struct Summer {
       const auto term = [&](Index r, Index i) {
         return kWeighted ? Partial(row[i]) * weight[r] : Partial(row[i]);
       };
+      block.prefetch(row, tile);
       FOLDED_LANES(i, tile) sums[i] = term(0, i);
       for (Index r = 1; r < block.count; ++r) {
         row += width;
+        block.prefetch(row, tile);
         FOLDED_LANES(i, tile) sums[i] += term(r, i);
       }
       if (block.count == block.length) return finish(sums, out + at, tile, block.length);

@@ -73,6 +73,11 @@ void Column::suggest(DType dtype, int depth, const Shape& shape) {
     suggested_shape_ = joined(Shape(depth), shape);
 }
 
+void Column::expect_growth(double factor) {
+  bytes_.expect_growth(factor);
+  for (Level& level : levels_) level.expect_growth(factor);
+}
+
 void Column::conclude() {
   if (dims_ == kUnknown) dims_ = std::max(list_depth_, 1);
   if (leaf_depth_ == kUnknown) {
@@ -110,7 +115,7 @@ Column::Result Column::finish(DType without_values) {
   if (multiply(product(shape), dtype.size()) != bytes_.size()) {
     throw Fault{"changed while it was being read"};
   }
-  bytes_.set_capacity(bytes_.size());
+  bytes_.trim();
   return {Tensor(dtype, std::move(shape), std::move(bytes_)), std::move(structure)};
 }
 

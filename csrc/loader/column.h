@@ -59,6 +59,9 @@ class Column {
   // An array without values says what the values would be, which matters only if there are none.
   void suggest(DType dtype, int depth, const Shape& shape);
 
+  // Makes room for the column to grow by about this factor.
+  void expect_growth(double factor);
+
   void mark_stale() { stale_ = true; }
   // Passes over a missing item that only the rest of the data can show to be a list or a value.
   void postpone(int depth) {

@@ -8,15 +8,18 @@ namespace folded {
 // While all lengths are equal it stores none of them, so feature axes cost no memory.
 class Level {
  public:
-  void push(Index length) {
-    if (even_ && (length == longest_ || lists_ == 0)) {
-      longest_ = length;
-    } else {
-      if (even_) store_offsets();
-      offsets_.push(offsets_.back() + length);
-      longest_ = std::max(longest_, length);
+  void push_each(const Index* lengths, Index count) {
+    for (; count > 0 && accepts_evenly(*lengths); --count, ++lists_) longest_ = *lengths++;
+    if (count == 0) return;
+    if (even_) store_offsets();
+    Index *offsets = offsets_.reserve(count), total = offsets_.back(), longest = longest_;
+    for (Index i = 0; i < count; ++i) {
+      offsets[i] = total += lengths[i];
+      longest = std::max(longest, lengths[i]);
     }
-    ++lists_;
+    offsets_.commit(count);
+    longest_ = longest;
+    lists_ += count;
   }
 
   void push(Index length, Index times) {
@@ -24,9 +27,11 @@ class Level {
       longest_ = length;
       lists_ += times;
     } else {
-      while (times--) push(length);
+      while (times--) push_each(&length, 1);
     }
   }
+
+  void expect_growth(double factor) { offsets_.expect_growth(factor); }
 
   bool even() const { return even_; }
   bool accepts_evenly(Index length) const { return even_ && (lists_ == 0 || length == longest_); }
@@ -35,7 +40,7 @@ class Level {
 
   Structure::Pointer finish(Structure::Pointer outer) {
     if (even_) store_offsets();
-    offsets_.set_capacity(offsets_.size());
+    offsets_.trim();
     return std::make_shared<Structure>(std::move(outer),
                                        std::make_shared<Offsets>(std::move(offsets_)), longest_);
   }

@@ -8,22 +8,32 @@
 
 namespace folded {
 
+// Compilers guess that two pointers differ, which is wrong of every test of a type here.
+#define FOLDED_LIKELY(condition) __builtin_expect(bool(condition), true)
+
 inline bool is_list_or_tuple(PyObject* object) {
-  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+  return FOLDED_LIKELY(PyList_CheckExact(object)) || PyTuple_CheckExact(object);
 }
 
 // Reads an int of one digit (30 bits) in place, at less than half the cost of a call.
 inline bool read_small_int(PyObject* object, int64_t& value) {
   const auto* number = reinterpret_cast<PyLongObject*>(object);
 #if PY_VERSION_HEX >= 0x030C0000
-  if (!PyUnstable_Long_IsCompact(number)) return false;
+  if (!FOLDED_LIKELY(PyUnstable_Long_IsCompact(number))) return false;
   value = PyUnstable_Long_CompactValue(number);
 #else
   const Py_ssize_t signed_digits = Py_SIZE(object);
-  if (size_t(signed_digits + 1) > 2) return false;
+  if (!FOLDED_LIKELY(size_t(signed_digits + 1) <= 2)) return false;
   value = signed_digits * int64_t{number->ob_digit[0]};
 #endif
   return true;
+}
+
+// Python allocates small objects one after the other, so the ones that a large input needs next
+// tend to lie a little further on. The processor's own prefetching stops at each page.
+inline void prefetch_successors(const void* object) {
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(object) + 8192;
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
 }
 
 template <class T>
@@ -37,44 +47,100 @@ class PlainRows {
 
   // Returns how many of the items it read.
   Index read_values(PyObject* const* items, Index count) const {
-    T* __restrict out = reinterpret_cast<T*>(column_.bytes().reserve(count * sizeof(T)));
-    Index done = 0;
-    while (done < count && read(items[done], out[done])) ++done;
+    const Index done = read_row(items, count, reserve(count));
     column_.bytes().commit(done * sizeof(T));
     return done;
   }
 
   // Returns how many whole rows it read.
   Index read_rows(PyObject* const* rows, Index count, Level& level, bool must_be_even) const {
-    Index done = 0;
-    for (; done < count && is_list_or_tuple(rows[done]); ++done) {
-      const Index length = PySequence_Fast_GET_SIZE(rows[done]);
-      if (must_be_even && !level.accepts_evenly(length)) break;
-      const Index read = read_values(PySequence_Fast_ITEMS(rows[done]), length);
-      if (read < length) {
-        column_.bytes().commit(-read * Index{sizeof(T)});
-        break;
+    // Rows are measured a group at a time, which loads them into the cache side by side.
+    constexpr Index kGroup = 128;
+    PyObject* const* items[kGroup];
+    Index lengths[kGroup];
+    for (Index done = 0; done < count; done += kGroup) {
+      const Index most = std::min(kGroup, count - done);
+      Index found = 0, total = 0;
+      for (; found < most && is_list_or_tuple(rows[done + found]); ++found) {
+        PyObject* row = rows[done + found];
+        items[found] = FOLDED_LIKELY(PyList_CheckExact(row)) ? reinterpret_cast<PyListObject*>(row)->ob_item : reinterpret_cast<PyTupleObject*>(row)->ob_item;
+        total += lengths[found] = Py_SIZE(row);
+        if (must_be_even && lengths[found] != level.longest()) break;
+        __builtin_prefetch(items[found]);
+        prefetch_successors(row);
+        prefetch_successors(items[found]);
       }
-      level.push(length);
+      T *const first = reserve(total), *out = first;
+      Index whole = 0;
+      for (; whole < found && read_row(items[whole], lengths[whole], out) == lengths[whole];) {
+        out += lengths[whole++];
+      }
+      column_.bytes().commit((out - first) * sizeof(T));
+      level.push_each(lengths, whole);
+      if (whole < most) return done + whole;
     }
-    return done;
+    return count;
   }
 
  private:
-  static constexpr bool kWhole = std::is_integral_v<T> || std::is_same_v<T, Bool>;
+  T* reserve(Index count) const {
+    return reinterpret_cast<T*>(column_.bytes().reserve((count + 3) * sizeof(T)));
+  }
+
+  // Reads four items at a time. The last four repeat the last item to fill up, which writes up to
+  // three values too many, so that short rows of any length take the same branches.
+  __attribute__((always_inline)) Index read_row(PyObject* const* items, Index count, T* out) const {
+    const auto read_four = [&](Index at, Index b, Index c, Index d) __attribute__((always_inline)) {
+      prefetch_successors(items[at]);
+      prefetch_successors(items[c]);
+      return read_usual(items[at], out[at]) && read_usual(items[b], out[at + 1]) &&
+             read_usual(items[c], out[at + 2]) && read_usual(items[d], out[at + 3]);
+    };
+    if (count == 0) return 0;
+    const Index last = count - 1;
+    Index at = 0;
+    for (; at + 4 < count; at += 4) {
+      prefetch_successors(items + at);
+      if (!read_four(at, at + 1, at + 2, at + 3)) return read_slowly(items, at, count, out);
+    }
+    const bool read = read_four(at, std::min(at + 1, last), std::min(at + 2, last), last);
+    return read ? count : read_slowly(items, at, count, out);
+  }
+
+  // The one type of Python number that a column of T mostly holds.
+  __attribute__((always_inline)) bool read_usual(PyObject* item, T& out) const {
+    if constexpr (std::is_same_v<T, Bool>) {
+      out.byte = item == Py_True;
+      return FOLDED_LIKELY(PyBool_Check(item));
+    } else if constexpr (std::is_integral_v<T>) {
+      int64_t value;
+      const PyTypeObject* usual = std::is_same_v<T, int64_t> ? &PyLong_Type : int_type_;
+      return FOLDED_LIKELY(Py_TYPE(item) == usual) && read_small_int(item, value) &&
+             FOLDED_LIKELY(convert_one(value, out, false) == Loss::None);
+    } else {
+      return FOLDED_LIKELY(Py_TYPE(item) == float_type_) &&
+             FOLDED_LIKELY(convert_one(PyFloat_AS_DOUBLE(item), out, false) == Loss::None);
+    }
+  }
+
+  __attribute__((noinline)) Index read_slowly(PyObject* const* items, Index at, Index count,
+                                              T* out) const {
+    while (at < count && read(items[at], out[at])) ++at;
+    return at;
+  }
 
   bool read(PyObject* item, T& out) const {
     const PyTypeObject* type = Py_TYPE(item);
-    if (__builtin_expect(type == int_type_, std::is_integral_v<T>)) {
+    if (type == int_type_) {
       int64_t value;
-      if (__builtin_expect(!read_small_int(item, value), false)) {
+      if (!read_small_int(item, value)) {
         int overflow;
         value = PyLong_AsLongLongAndOverflow(item, &overflow);
         if (overflow) return false;
       }
       return convert_one(value, out, exact_) == Loss::None;
     }
-    if (__builtin_expect(type == float_type_, !kWhole)) {
+    if (type == float_type_) {
       return convert_one(PyFloat_AS_DOUBLE(item), out, exact_) == Loss::None;
     }
     return type == &PyBool_Type && convert_one(int64_t{item == Py_True}, out, false) == Loss::None;

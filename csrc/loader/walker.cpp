@@ -95,7 +95,18 @@ void Walker::visit_list(py::handle list, Place place) {
     throw Fault{"is a list, but a dict is expected"};
   }
   column_.add_lists(place.depth, length, 1, true);
-  for (Index rank = read_plain(list, 0, place); rank < length;) {
+  // The first samples tell how much room the rest need, which saves copying as buffers grow.
+  const Index first = place.depth == 0 && length >= 16 ? length / 8 : 0;
+  if (first) {
+    visit_items(list, 0, first, place);
+    column_.expect_growth(1.1 * length / first);
+  }
+  visit_items(list, first, length, place);
+}
+
+void Walker::visit_items(py::handle list, Index rank, Index stop, Place place) {
+  const Index length = PySequence_Fast_GET_SIZE(list.ptr());
+  while ((rank += read_plain(list, rank, stop - rank, place)) < stop) {
     // Reading the item may run Python code, which may empty the list.
     const auto item =
         py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(list.ptr(), rank));
@@ -105,13 +116,11 @@ void Walker::visit_list(py::handle list, Place place) {
       throw Fault{"changed while it was being read"};
     }
     ++rank;
-    rank += read_plain(list, rank, place);
   }
 }
 
-Index Walker::read_plain(py::handle list, Index start, Place place) {
+Index Walker::read_plain(py::handle list, Index start, Index count, Place place) {
   const int below = column_.leaf_depth() - place.depth;
-  const Index count = PySequence_Fast_GET_SIZE(list.ptr()) - start;
   if (below < 1 || below > 2 || count == 0 || !at_leaves(place) || !column_.dtype() || objects_) {
     return 0;
   }

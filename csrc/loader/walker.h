@@ -44,7 +44,8 @@ class Walker {
   bool visit_builtin(py::handle item, Place place);
   void visit_other(py::handle item, Place place);
   void visit_list(py::handle list, Place place);
-  Index read_plain(py::handle list, Index start, Place place);
+  void visit_items(py::handle list, Index rank, Index stop, Place place);
+  Index read_plain(py::handle list, Index start, Index count, Place place);
   void visit_record(py::handle record, Place place);
   void visit_pairs(py::handle begins, py::handle ends, Place place);
   void visit_missing(Place place, const std::string& found);

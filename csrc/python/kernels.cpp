@@ -59,7 +59,8 @@ void bind_kernels(py::module_& module) {
 
   module.def("move_rows", [](py::handle data, py::handle source, py::handle target,
                              std::string_view pad, int threads) {
-    const Placement from = placement_of(source), to = placement_of(target);
+    const Placement to = placement_of(target);
+    const Placement from = source.is_none() ? Placement(to.leaves()) : placement_of(source);
     const View view = view_of(data);
     return to_capsule(without_gil([&] { return move_rows(view, from, to, pad, threads); }));
   });

@@ -7,7 +7,7 @@ namespace {
 
 py::tuple load(py::handle data, const Field& field, int dims, int dtype, int default_float,
                int without_values) {
-  constexpr int kInferred = -1, kObjects = -2;
+  constexpr int kInferred = -1;  // Below that, the leaves are objects.
   Walker walker(field, dims, dtype < 0 ? std::optional<DType>() : DType::from_code(dtype),
                 DType::from_code(default_float));
   if (dtype >= 0) with_type(DType::from_code(dtype), [](auto) {});
@@ -15,10 +15,9 @@ py::tuple load(py::handle data, const Field& field, int dims, int dtype, int def
   try {
     walker.read(data);
     auto [values, structure] = walker.column().finish(DType::from_code(without_values));
-    const int found = walker.objects() ? kObjects : values.dtype.code(), depth = structure->depth();
+    const int depth = structure->depth();
     return py::make_tuple(
-        walker.objects() ? py::object(*walker.objects()) : to_capsule(std::move(values)), found,
-        std::move(structure), walker.column().dims(), depth, walker.live_tensors());
+        walker.objects() ? py::object(*walker.objects()) : to_capsule(std::move(values)), std::move(structure), walker.column().dims(), depth, walker.live_tensors());
   } catch (const Fault& fault) {
     throw py::value_error(field.name + fault.path + " " + fault.text);
   } catch (const TooLarge& error) {

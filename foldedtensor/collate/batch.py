@@ -25,7 +25,7 @@ class Batch(dict[Any, Any]):
 
     def to(self, *args: Any, **kwargs: Any) -> Batch:
         """Like `Module.to`: every tensor moves, and a float dtype casts only the floats."""
-        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)  # type: ignore[attr-defined]
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
         if dtype is not None and not dtype.is_floating_point:
             raise ValueError(f"Batch.to casts floats to other floats, not to {dtype}")
         return self._map(
@@ -51,7 +51,7 @@ class Batch(dict[Any, Any]):
         A field gets those of `dims` that it has, and always its innermost dim. `padding`
         takes the options of `FoldedTensor.refold`.
         """
-        given: Any = as_dims(dims[0]) if len(dims) == 1 else dims  # type: ignore[arg-type]
+        given: Any = as_dims(dims[0]) if len(dims) == 1 else dims
         folded = {key: x for key, x in self.items() if isinstance(x, FoldedTensor)}
         for dim in given:
             if not any(_has(tensor, dim) for tensor in folded.values()):

@@ -61,7 +61,7 @@ def _check_transforms(transforms: Iterable[Transform]) -> tuple[Transform, ...]:
     listed = tuple(transforms) if isinstance(transforms, Iterable) else (None,)
     if not all(map(callable, listed)):
         raise ValueError(f"transforms must be a list of callables, but is {transforms!r}")
-    return listed  # type: ignore[return-value]
+    return listed
 
 
 class Collator:

@@ -103,7 +103,7 @@ def discover(
 
 
 def _names_from_path(found: Found) -> Names:
-    names = []
+    names: list[str] = []
     for used, levels in enumerate(found.lists):
         stem = ".".join(map(str, found.path[:used])) or BARE
         if used == len(found.path) and found.array_axes:

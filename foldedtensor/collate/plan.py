@@ -7,9 +7,8 @@ from typing import Any
 
 from ..carrier import NO_TRAITS, Traits, adopt
 from ..layout import FoldedTensorLayout as Layout
-from ..loader import lay_out, load
+from ..loader import as_tensor, lay_out, load
 from ..padding import Padding
-from ..tensor import FoldedTensor
 from .batch import Batch
 from .columns import Column
 from .sharing import Sharing
@@ -38,7 +37,9 @@ class Plan:
             del leaves
         structures = self.sharing.share(structures)
         for link in self.links:
-            values[link.spans] = check_spans(link, values[link.spans], columns, structures)
+            values[link.spans] = check_spans(
+                link, as_tensor(values[link.spans]), columns, structures
+            )
         if self.cuts:
             values, structures = truncate(self.cuts, columns, self.links, values, structures)
             structures = self.sharing.share(structures)
@@ -62,5 +63,5 @@ class Plan:
                 data = lay_out(leaves, layout, column.pad_value)
             except (ValueError, MemoryError) as error:
                 raise type(error)(f"field {column.key!r}: {error}") from None
-            batch[column.key] = adopt(FoldedTensor, data, layout, traits[at])
+            batch[column.key] = adopt(data, layout, traits[at])
         return batch

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..loader import as_tensor
 from ..slices import check_slice, slice_items
 from ..structure import Integers, Structure
 from .columns import Column
@@ -107,6 +108,7 @@ def _place(link: SpanLink, bounds: torch.Tensor, structures: Sequence[Structure]
 def _keep(leaves: Any, kept: Kept) -> Any:
     if isinstance(leaves, list):
         return list(compress(leaves, kept))
+    leaves = as_tensor(leaves)
     return leaves.index_select(0, torch.from_numpy(np.flatnonzero(kept)).to(leaves.device))
 
 

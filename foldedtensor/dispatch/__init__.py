@@ -10,25 +10,40 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
 from torch._C import DisableTorchFunctionSubclass
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..carrier import Carrier, parts
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
-from .table import RULES, rule_for
+from .leafwise import pointwise
+from .table import ALL_RULES, RULES, rule_number
 
 
 def dispatch(
-    cls: type, func: Callable[..., Any], types: Any, args: Args = (), kwargs: Kwargs | None = None
+    cls: Any, func: Callable[..., Any], types: Any, args: Args = (), kwargs: Kwargs | None = None
 ) -> Any:
     """`__torch_function__`."""
-    if is_compiling():
+    if is_dynamo_compiling():
         return _trace(func, args, kwargs or {})
     rule = RULES.get(func, unknown)
     if rule is run_backward:
         return run_backward(func, args, kwargs or {})
     with DisableTorchFunctionSubclass():
+        if rule is pointwise and not kwargs and type(first := args[0]) is cls:
+            # What the rule comes to for `x.f()`, `x * 2` and `x + y` in one layout.
+            last = args[-1]
+            if len(args) < 3 and (
+                last is first
+                or type(last) in (int, float)
+                or (type(last) is cls and last._layout is first._layout and last.ndim == first.ndim)
+            ):
+                result = func(*args)
+                if type(result) is Tensor and result.ndim:
+                    result.__class__ = cls
+                    result._layout = first._layout  # type: ignore[attr-defined]
+                return result
         return rule(func, args, kwargs or {})
 
 
@@ -48,4 +63,4 @@ def _trace(func: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         result = func(*plain, **{key: _unwrap(value) for key, value in named.items()})
         return given[0] if given and result is plain[0] else result
 
-    return rule_for(func)(on_plain, args, kwargs)
+    return ALL_RULES[rule_number(func)](on_plain, args, kwargs)

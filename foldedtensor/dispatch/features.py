@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 from torch import Tensor
@@ -17,6 +16,7 @@ from .follow import (
     argument,
     axes_of,
     follow,
+    is_integer,
     paired,
     subject,
     unknown,
@@ -30,10 +30,7 @@ def are_features(tensor: Carrier, axes: Any, added: int = 0) -> bool:
     """Whether these axes follow those of the dims, once `added` more axes exist."""
     listed = axes if isinstance(axes, tuple | list) else (axes,)
     first, ndim = axes_of(tensor), tensor.ndim + added
-    return len(listed) > 0 and all(
-        isinstance(axis, Integral) and not isinstance(axis, bool) and int(axis) % ndim >= first
-        for axis in listed
-    )
+    return len(listed) > 0 and all(is_integer(axis) and axis % ndim >= first for axis in listed)
 
 
 def when(condition: Condition, otherwise: Rule = unknown) -> Rule:

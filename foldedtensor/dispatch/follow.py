@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..carrier import NO_TRAITS, Carrier, Traits, adopt, disown, layout_of
 from ..ops.agree import require_same_leaves
@@ -28,7 +29,13 @@ def argument(args: Args, kwargs: Kwargs, position: int, *names: str, default: An
 
 def subject(args: Args, kwargs: Kwargs) -> Any:
     """The tensor that a function or method is applied to."""
+    if args:
+        return args[0]
     return argument(args, kwargs, 0, "input", "tensor", "query", "x", "x1", "input1")
+
+
+def is_integer(value: Any) -> bool:
+    return type(value) is int or isinstance(value, np.integer)
 
 
 def axes_of(tensor: Carrier) -> int:
@@ -76,7 +83,7 @@ def follow(
         return result if args and result is args[0] else _like(leader, result, traits)
     if isinstance(result, tuple | list):
         items = [_like(leader, item, traits) if type(item) is Tensor else item for item in result]
-        if is_compiling():
+        if is_dynamo_compiling():
             return type(result)(items)
     return result
 
@@ -84,6 +91,6 @@ def follow(
 def _like(leader: Carrier, result: Tensor, traits: Traits) -> Tensor:
     layout = layout_of(leader)
     ours, theirs, axes = result.shape, leader.shape, len(layout.data_dims)
-    if (is_compiling() or ours != theirs) and ours[:axes] != theirs[:axes]:
+    if (is_dynamo_compiling() or ours != theirs) and ours[:axes] != theirs[:axes]:
         return result
-    return adopt(type(leader), result, layout, traits)
+    return adopt(result, layout, traits)

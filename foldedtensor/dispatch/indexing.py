@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..carrier import Carrier
-from .follow import Args, Function, Kwargs, axes_of, follow, paired
+from .follow import Args, Function, Kwargs, axes_of, follow, is_integer, paired
 from .leafwise import broadcast_leader
 
 
@@ -18,8 +17,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _is_basic(item: Any) -> bool:
-    is_number = isinstance(item, Integral) and not isinstance(item, bool)
-    return item is None or item is Ellipsis or isinstance(item, slice) or is_number
+    return item is None or item is Ellipsis or isinstance(item, slice) or is_integer(item)
 
 
 def _spares_dims(tensor: Carrier, items: Args) -> bool:

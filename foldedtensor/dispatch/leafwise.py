@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..carrier import Carrier, disown, layout_of, parts
 from ..ops.agree import mismatch, require_same_leaves
@@ -84,7 +84,7 @@ def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
     first = subject(args, kwargs)
     if not isinstance(first, Carrier):
         return unknown(func, args, kwargs)
-    if is_compiling():
+    if is_dynamo_compiling():
         return follow(first, func, args, kwargs, parts(first)[2])
     result = follow(first, func, args, kwargs, first._traits)
     if isinstance(result, Carrier) and not result.is_cpu:
@@ -100,8 +100,8 @@ def pin(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 def relink(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """Changes a tensor's place in the graph, which a view kept for the compiler misses."""
-    if not is_compiling():
-        vars(args[0]).pop("_compiler_parts", None)
+    if not is_dynamo_compiling():
+        args[0].__dict__.pop("_compiler_parts", None)
     return func(*args, **kwargs)
 
 

@@ -20,9 +20,9 @@ _POINTWISE = """
     abs absolute acos acosh add addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan
     arctan2 arctanh asin asinh atan atan2 atanh bernoulli bitwise_and bitwise_left_shift
     bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min
-    clip complex conj conj_physical copy copysign cos cosh deg2rad digamma div divide eq erf
+    clip complex conj conj_physical copy_ copysign cos cosh deg2rad digamma div divide eq erf
     erfc erfinv exp exp2 expm1 fill fix float_power floor floor_divide fmax fmin fmod frac
-    frexp gcd ge greater greater_equal gt heaviside hypot i0 isclose isfinite isinf isnan
+    gcd ge greater greater_equal gt heaviside hypot i0 isclose isfinite isinf isnan
     isneginf isposinf isreal lcm ldexp le lerp less less_equal lgamma log log10 log1p log2
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit lt masked_fill
     maximum minimum mul multiply nan_to_num ne neg negative nextafter not_equal polar positive
@@ -138,10 +138,12 @@ RULES |= {
 # These two take the table first, and the indices second.
 del RULES[torch.embedding], RULES[torch.embedding_bag]
 
+ALL_RULES = (unknown, *dict.fromkeys(RULES.values()))
 
-def rule_for(func: Function) -> Rule:
-    return RULES.get(func, unknown)
+
+def rule_number(func: Function) -> int:
+    return ALL_RULES.index(RULES.get(func, unknown))
 
 
 # The compiler calls it, instead of tracing and guarding the whole table.
-rule_for._dynamo_marked_constant = True  # type: ignore[attr-defined]
+rule_number._dynamo_marked_constant = True  # type: ignore[attr-defined]

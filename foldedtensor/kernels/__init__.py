@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
@@ -55,7 +55,7 @@ def backend_for(data: Tensor) -> Backend:
     That is so under compilers and tracers, `torch.func` and forward-mode autograd.
     """
     if (
-        is_compiling()
+        is_dynamo_compiling()
         or type(data) is not Tensor
         or not data.is_cpu
         or torch._C._are_functorch_transforms_active()

@@ -36,7 +36,8 @@ def mask(layout: Layout, device: torch.device) -> Tensor:
     return _from_dlpack(_C.mask(layout.geometry))
 
 
-def move_rows(capsule: Any, source: _C.Geometry | int, target: Layout, pad: bytes) -> Tensor:
+def move_rows(capsule: Any, source: _C.Geometry | None, target: Layout, pad: bytes) -> Tensor:
+    """Without a `source`, the leaves lie along one axis."""
     try:
         moved = _C.move_rows(capsule, source, target.geometry, pad, get_num_threads())
     except MemoryError as error:

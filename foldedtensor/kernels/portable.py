@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number, encode_pad_value
@@ -62,7 +62,7 @@ def indexer(layout: Layout, device: torch.device) -> Tensor:
 
 
 def _positions(layout: Layout, device: torch.device) -> Tensor:
-    if is_compiling() or torch._C._are_functorch_transforms_active():
+    if is_dynamo_compiling() or torch._C._are_functorch_transforms_active():
         return indexer(layout, device)
     positions = layout.positions
     if positions is None or positions.device != device:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..kernels import native, portable
 from ..layout import FoldedTensorLayout as Layout
@@ -30,7 +30,7 @@ def same_groups(
 
     Compiled code cannot branch on values, so there it asserts that they are.
     """
-    if not is_compiling():
+    if not is_dynamo_compiling():
         return first.core.groups_like(*first_dims, second.core, *second_dims)
     if first_dims == second_dims and first.up_to(first_dims[1]) is second.up_to(first_dims[1]):
         return True
@@ -46,7 +46,7 @@ def same_lengths(first: Layout, second: Layout, device: torch.device = _CPU) -> 
     ours, theirs = first.structure, second.structure
     if ours is theirs:
         return True
-    if not is_compiling():
+    if not is_dynamo_compiling():
         return ours == theirs
     pairs = [(dim - 1, dim) for dim in range(ours.depth)]
     return ours.depth == theirs.depth and all(
@@ -64,5 +64,7 @@ def require_same_leaves(first: Layout, second: Layout, device: torch.device = _C
         raise mismatch("folded operands have different axes", first, second)
     if first.padding.side == second.padding.side or (first.is_flat and second.is_flat):
         return
-    if is_compiling() or not torch.equal(native.mask(first, _CPU), native.mask(second, _CPU)):
+    if is_dynamo_compiling() or not torch.equal(
+        native.mask(first, _CPU), native.mask(second, _CPU)
+    ):
         raise mismatch("folded operands are padded on different sides", first, second)

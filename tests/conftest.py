@@ -1,0 +1,44 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from foldedtensor import _C, kernels
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
+
+
+def pytest_configure(config):
+    settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
+
+
+@pytest.fixture(params=["native", "portable"])
+def backend(request, monkeypatch):
+    """Runs a test on the C++ kernels, then on the torch operations that other devices use."""
+    if request.param == "portable":
+        monkeypatch.setattr(kernels, "native", kernels.portable)
+    return request.param
+
+
+@pytest.fixture(params=["DEFAULT", "AVX2", "AVX512"])
+def vectors(request):
+    supported = _C.limit_vectors(request.param) == request.param
+    if supported:
+        yield request.param
+    _C.limit_vectors(torch.backends.cpu.get_cpu_capability())
+    if not supported:
+        pytest.skip(f"this processor has no {request.param}")
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
