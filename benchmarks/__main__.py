@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-GROUPS = ("load", "collate", "refold", "pool", "overhead", "memory")
+GROUPS = ("load", "collate", "refold", "pool", "named", "epoch", "overhead", "memory")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}")

@@ -78,6 +78,9 @@ def member_dots(data: _Capsule, rows: _Capsule, plan: Plan, threads: int, /) -> 
 def extreme(
     data: _Capsule, plan: Plan, largest: bool, with_ranks: bool, threads: int, /
 ) -> tuple[_Capsule, _Capsule | None]: ...
+def per_row(
+    kernel: str, operands: Sequence[_Capsule], plan: Plan, option: float, threads: int, /
+) -> _Capsule: ...
 
 @final
 class Field:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
@@ -27,24 +28,26 @@ NO_TRAITS = Traits()
 Parts = tuple[Tensor, Layout, Traits]
 
 
-class _CompilerParts:
-    """What `torch.compile` takes as the inputs that a folded tensor stands for.
+class _TracedState:
+    """The layout and traits, as `torch.compile` reads them.
 
-    A subclass cannot be a graph input, and `as_subclass(Tensor)` does not trace. But the
-    compiler evaluates a descriptor like this one outside the graph, on each call.
+    It evaluates a descriptor like this one outside the graph, on each call. So only
+    compiled programs pay for turning a structure into graph inputs.
     """
 
     def __get__(self, tensor: Carrier | None, owner: type) -> Any:
         if tensor is None:
             return self
-        with torch._C.DisableTorchFunctionSubclass():
-            data = tensor.as_subclass(Tensor)
+        from torch._functorch._aot_autograd import runtime_wrappers
+
+        # A check on a graph's first run fails on any input whose class is not listed here.
+        if owner not in runtime_wrappers.HANDLED_TYPES:
+            runtime_wrappers.HANDLED_TYPES += (owner,)  # type: ignore[assignment]
         layout, traits = tensor._layout, tensor._traits
         for described in (layout, traits.counted_in):
             if described is not None:
-                described.structure.expose_to_compiler(data.device)
-        torch._dynamo.maybe_mark_dynamic(data, list(range(len(layout.data_dims))))
-        return data, layout, traits
+                described.structure.expose_to_compiler(tensor.device)
+        return layout, traits
 
 
 class Carrier(Tensor):
@@ -55,18 +58,30 @@ class Carrier(Tensor):
 
     _layout: Layout
     _traits: Traits = NO_TRAITS
-    _compiler_parts: Any = _CompilerParts()
+    _traced_state: Any = _TracedState()
+
+    @cached_property
+    def _dynamo_weak_dynamic_indices(self) -> set[int]:
+        """What `maybe_mark_dynamic` sets: the sizes of the dims differ between batches."""
+        return set(range(len(self._layout.data_dims)))
 
 
 def parts(tensor: Carrier) -> Parts:
     """The plain tensor, which shares memory and gradients, with its layout and traits."""
     if is_dynamo_compiling():
-        return tensor._compiler_parts
+        # `as_subclass(Tensor)` does not trace.
+        with torch._C.DisableTorchFunctionSubclass():
+            data = torch.ops.aten.alias(tensor)
+        return data, *tensor._traced_state
     return tensor.as_subclass(Tensor), tensor._layout, tensor._traits
 
 
 def layout_of(tensor: Carrier) -> Layout:
-    return tensor._compiler_parts[1] if is_dynamo_compiling() else tensor._layout
+    return tensor._traced_state[0] if is_dynamo_compiling() else tensor._layout
+
+
+def traits_of(tensor: Carrier) -> Traits:
+    return tensor._traced_state[1] if is_dynamo_compiling() else tensor._traits
 
 
 def adopt(fresh: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> FoldedTensor:
@@ -74,7 +89,7 @@ def adopt(fresh: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> FoldedTe
     folded: Any = fresh
     if is_dynamo_compiling():
         folded = fresh.as_subclass(Carrier.public_class)
-        folded._compiler_parts = fresh, layout, traits
+        folded._traced_state = layout, traits
         folded._traits = traits
     else:
         folded.__class__ = Carrier.public_class
@@ -91,6 +106,8 @@ def wrap(data: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> FoldedTens
 
 def disown(tensor: Carrier) -> None:
     """Turns a folded tensor whose leaves were moved in place into a plain one."""
-    for name in ("_layout", "_traits", "_compiler_parts", "_mask", "_indexer"):
-        tensor.__dict__.pop(name, None)
+    for name in [
+        name for name in tensor.__dict__ if name == "_layout" or hasattr(type(tensor), name)
+    ]:
+        del tensor.__dict__[name]
     tensor.__class__ = Tensor  # type: ignore[assignment]

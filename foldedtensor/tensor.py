@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .carrier import Carrier, adopt, layout_of, parts, wrap
+from .carrier import Carrier, adopt, layout_of, parts, traits_of, wrap
 from .dims import Dim, Names
 from .dispatch import dispatch
 from .kernels import backend_for
 from .layout import FoldedTensorLayout
 from .ops.agree import mismatch, require_same_leaves, same_lengths
+from .ops.export import to_arrow
 from .ops.pool import pool, pool_spans
 from .ops.refold import leaves_of, refold
 from .ops.spans import folded_bounds, plain_bounds
@@ -75,7 +76,7 @@ class FoldedTensor(Carrier):
     @property
     def pad_value(self) -> Number:
         """What the next `refold` pads with."""
-        return parts(self)[2].pad_value
+        return traits_of(self).pad_value
 
     @property
     def padding_side(self) -> str:
@@ -133,6 +134,18 @@ class FoldedTensor(Carrier):
         """
         data, layout, _ = parts(self)
         return layout.structure.nest(leaves_of(data.detach(), layout).tolist())
+
+    def to_arrow(self) -> Any:
+        """The leaves without padding, as a `pyarrow` array with one row per outermost item.
+
+        Dims become large lists, and feature axes fixed-size lists. Arrow has no bfloat16, so
+        that becomes float32, which holds it exactly.
+
+        >>> as_folded_tensor([[1, 2], []]).to_arrow().to_pylist()
+        [[1, 2], []]
+        """
+        data, layout, _ = parts(self)
+        return to_arrow(data, layout)
 
     def refold(
         self,
@@ -200,8 +213,7 @@ class FoldedTensor(Carrier):
         if isinstance(spans, Carrier):
             values, target, traits = parts(spans)
             bounds = folded_bounds(values, target, traits.counted_in, layout, unit)
-            return adopt(pool_spans(data, layout, bounds, target, mode, weights), target
-            )
+            return adopt(pool_spans(data, layout, bounds, target, mode, weights), target)
         bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
         pooled = pool_spans(data, layout, bounds, None, mode, weights)
         return pooled if len(shape) == 1 else pooled.reshape((*shape, *pooled.shape[1:]))

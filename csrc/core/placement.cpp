@@ -44,10 +44,9 @@ Index Placement::position(Index leaf) const {
 Tensor indexer(const Placement& placement) {
   Tensor result(dtype_of<Index>(), {placement.leaves()});
   Index* out = result.as<Index>();
-  placement.each_run(0, placement.leaves(),
-                                            [out](Index position, Index leaf, Index count) {
-                                              std::iota(out + leaf, out + leaf + count, position);
-                                            });
+  placement.each_run(0, placement.leaves(), [out](Index position, Index leaf, Index count) {
+    std::iota(out + leaf, out + leaf + count, position);
+  });
   return result;
 }
 
@@ -55,9 +54,9 @@ Tensor mask(const Placement& placement) {
   Tensor result(dtype_of<Bool>(), placement.shape());
   char* out = result.data;
   std::memset(out, 0, placement.cells());
-  placement.each_run(
-      0, placement.leaves(),
-      [out](Index position, Index, Index count) { std::memset(out + position, 1, count); });
+  placement.each_run(0, placement.leaves(), [out](Index position, Index, Index count) {
+    std::memset(out + position, 1, count);
+  });
   return result;
 }
 

@@ -35,7 +35,8 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
   Out* out = result.as<Out>();
   const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
   const Index most = width >= 64 ? 16 : 256;
-  const bool jumps = !pooling.ranges.is_partition() && pooling.source.cells() == pooling.source.leaves();
+  const bool jumps =
+      !pooling.ranges.is_partition() && pooling.source.cells() == pooling.source.leaves();
   const auto kernel = [=](Index range, Index stop) {
     auto reducer = make();
     Placement::Cursor reader(pooling.source);

@@ -89,7 +89,8 @@ void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, doub
 
 template <class T>
 void prefetch_row(const T* row, Index width) {
-  for (Index at = 0; at < std::min<Index>(width, 1024); at += 64 / sizeof(T)) __builtin_prefetch(row + at);
+  for (Index at = 0; at < std::min<Index>(width, 1024); at += 64 / sizeof(T))
+    __builtin_prefetch(row + at);
 }
 
 // Sweeps over the leaves, keeping the ranges that hold the current one.
@@ -113,7 +114,8 @@ void spread_overlapping(const T* in, T* out, const Pooling& pooling, Map map, do
       for (; next != by_begin.end() && next->first <= leaf; ++next) {
         const auto [begin, range] = *next;
         if (ends[range] <= leaf) continue;
-        if (by_begin.end() - next > 2) prefetch_row(in + positions[next[2].second] * map.width, map.width);
+        if (by_begin.end() - next > 2)
+          prefetch_row(in + positions[next[2].second] * map.width, map.width);
         senders.push_back({in + positions[range] * map.width, range, begin, ends[range]});
       }
       Index stop = next == by_begin.end() ? last : std::min(last, next->first);

@@ -63,7 +63,9 @@ class PlainRows {
       Index found = 0, total = 0;
       for (; found < most && is_list_or_tuple(rows[done + found]); ++found) {
         PyObject* row = rows[done + found];
-        items[found] = FOLDED_LIKELY(PyList_CheckExact(row)) ? reinterpret_cast<PyListObject*>(row)->ob_item : reinterpret_cast<PyTupleObject*>(row)->ob_item;
+        items[found] = FOLDED_LIKELY(PyList_CheckExact(row))
+                           ? reinterpret_cast<PyListObject*>(row)->ob_item
+                           : reinterpret_cast<PyTupleObject*>(row)->ob_item;
         total += lengths[found] = Py_SIZE(row);
         if (must_be_even && lengths[found] != level.longest()) break;
         __builtin_prefetch(items[found]);

@@ -17,7 +17,8 @@ py::tuple load(py::handle data, const Field& field, int dims, int dtype, int def
     auto [values, structure] = walker.column().finish(DType::from_code(without_values));
     const int depth = structure->depth();
     return py::make_tuple(
-        walker.objects() ? py::object(*walker.objects()) : to_capsule(std::move(values)), std::move(structure), walker.column().dims(), depth, walker.live_tensors());
+        walker.objects() ? py::object(*walker.objects()) : to_capsule(std::move(values)),
+        std::move(structure), walker.column().dims(), depth, walker.live_tensors());
   } catch (const Fault& fault) {
     throw py::value_error(field.name + fault.path + " " + fault.text);
   } catch (const TooLarge& error) {

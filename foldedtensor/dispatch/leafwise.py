@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, disown, layout_of, parts
+from ..carrier import Carrier, disown, layout_of, traits_of
 from ..ops.agree import mismatch, require_same_leaves
 from .follow import Args, Function, Kwargs, argument, axes_of, follow, paired, subject, unknown
 
@@ -84,10 +84,8 @@ def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
     first = subject(args, kwargs)
     if not isinstance(first, Carrier):
         return unknown(func, args, kwargs)
-    if is_dynamo_compiling():
-        return follow(first, func, args, kwargs, parts(first)[2])
-    result = follow(first, func, args, kwargs, first._traits)
-    if isinstance(result, Carrier) and not result.is_cpu:
+    result = follow(first, func, args, kwargs, traits_of(first))
+    if not is_dynamo_compiling() and isinstance(result, Carrier) and not result.is_cpu:
         result._layout.structure.copy_to(result.device)
     return result
 
@@ -98,13 +96,6 @@ def pin(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
-def relink(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Changes a tensor's place in the graph, which a view kept for the compiler misses."""
-    if not is_dynamo_compiling():
-        args[0].__dict__.pop("_compiler_parts", None)
-    return func(*args, **kwargs)
-
-
 def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """`x.data = y` keeps the layout of `x` as `x.with_data(y)` would, if `y` fits."""
     tensor, data = args
@@ -112,7 +103,7 @@ def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
         paired(args)
         if data.shape[: axes_of(tensor)] != tensor.shape[: axes_of(tensor)]:
             disown(tensor)
-    return relink(func, args, kwargs)
+    return func(*args)
 
 
 def rearranges(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -104,7 +104,6 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     ("unsqueeze_", in_place(axis(1, added=1))),
     ("swapaxes_ swapdims_ transpose_", in_place(_SWAP)),
     ("as_strided_ resize_ resize_as_ set_ t_", leafwise.rearranges),
-    ("detach_ requires_grad_", leafwise.relink),
 ]
 
 
@@ -130,7 +129,6 @@ RULES |= {
     _accessor("mT"): when(lambda tensor, *_: features.are_features(tensor, -2)),
     _accessor("data"): leafwise.copy,
     _accessor("data", "__set__"): leafwise.set_data,
-    _accessor("requires_grad", "__set__"): leafwise.relink,
     Tensor.backward: run_backward,
     torch.autograd.backward: run_backward,
     torch.autograd.grad: run_backward,
