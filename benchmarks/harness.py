@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 OURS, OLD, COPY = "ours", "0.4.0", "copy"
-SECONDS_PER_CONTENDER = 0.25
+SECONDS_PER_CONTENDER = 0.15
 
 
 @cache

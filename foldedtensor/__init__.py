@@ -12,6 +12,15 @@ from .collate import (
     fold_collate,
     tokenize_words,
 )
+from .collate.sort import SortByLength
+from .functions import (
+    align_tensors,
+    cat,
+    flat_dot,
+    flatten_tensors,
+    sort_batch_by_length,
+    unflatten_tensors,
+)
 from .layout import FoldedTensorLayout
 from .tensor import FoldedTensor
 
@@ -25,8 +34,15 @@ __all__ = [
     "Pool",
     "PoolSpans",
     "Refold",
+    "SortByLength",
     "Spans",
+    "align_tensors",
     "as_folded_tensor",
+    "cat",
+    "flat_dot",
+    "flatten_tensors",
     "fold_collate",
+    "sort_batch_by_length",
     "tokenize_words",
+    "unflatten_tensors",
 ]

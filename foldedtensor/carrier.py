@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 
 class Traits(NamedTuple):
-    """What a tensor knows of its values. Copies keep it; computed results do not."""
+    """What a tensor knows of its values. Copies keep it all; see `computed` for other results."""
 
     pad_value: Number = 0
     counted_in: Layout | None = None
     """For collated spans: the dims, down to the one whose items they count."""
+    feature_names: tuple[str | None, ...] | None = None
 
 
 NO_TRAITS = Traits()
@@ -82,6 +83,24 @@ def layout_of(tensor: Carrier) -> Layout:
 
 def traits_of(tensor: Carrier) -> Traits:
     return tensor._traced_state[1] if is_dynamo_compiling() else tensor._traits
+
+
+def feature_names(tensor: Carrier) -> tuple[str | None, ...] | None:
+    return traits_of(tensor).feature_names
+
+
+def computed(traits: Traits) -> Traits:
+    """The traits of a result that has the same feature axes, but other values."""
+    return NO_TRAITS if traits.feature_names is None else Traits(feature_names=traits.feature_names)
+
+
+def relabel(tensor: Carrier, layout: Layout, traits: Traits) -> None:
+    """Changes the names, in place."""
+    tensor._layout, tensor._traits = layout, traits
+    if is_dynamo_compiling():
+        tensor._traced_state = layout, traits
+    else:
+        tensor.__dict__.pop("_traced_state", None)
 
 
 def adopt(fresh: Tensor, layout: Layout, traits: Traits = NO_TRAITS) -> FoldedTensor:

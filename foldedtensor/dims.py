@@ -18,12 +18,14 @@ def as_dims(dims: Dim | Iterable[Dim]) -> tuple[Dim, ...]:
 
 
 def check_names(names: Iterable[str], depth: int | None = None) -> Names:
+    """Given a `depth`, the names are those of existing dims, and some may be None."""
     checked = (names,) if isinstance(names, str) else tuple(names)
-    if not all(isinstance(name, str) for name in checked):
+    given = [name for name in checked if name is not None or depth is None]
+    if not all(isinstance(name, str) for name in given):
         raise ValueError(f"the names of dims are strings, but these are {checked}")
     if not 1 <= len(checked) <= _C.MAX_DIMS:
         raise ValueError(f"there must be 1 to {_C.MAX_DIMS} dims, not {len(checked)}")
-    if len(set(checked)) < len(checked):
+    if len(set(given)) < len(given):
         raise ValueError(f"a name appears twice in {checked}")
     if depth is not None and len(checked) != depth:
         raise ValueError(f"{checked} names {len(checked)} dims, but there are {depth}")
@@ -72,4 +74,4 @@ def check_data_dims(
 
 def label(dim: int, names: Names | None) -> str:
     """How messages refer to a dim."""
-    return f"dim {dim}" if names is None else repr(names[dim])
+    return f"dim {dim}" if names is None or names[dim] is None else repr(names[dim])

@@ -160,8 +160,20 @@ class FoldedTensorLayout(Sequence[list[int]]):
         return tuple(sorted(widths.items()))
 
     def flattened(self) -> FoldedTensorLayout:
-        padding = Padding(self.padding.side, self.padding.multiple)
+        padding = self.padding.unfixed()
         return FoldedTensorLayout(self.structure, self.data_dims[-1:], self.full_names, padding)
+
+    def with_structure(self, structure: Structure) -> FoldedTensorLayout:
+        """Other lengths under the same dims. Fixed widths were chosen for the old ones."""
+        if structure is self.structure:
+            return self
+        padding = self.padding.unfixed()
+        return FoldedTensorLayout(structure, self.data_dims, self.full_names, padding)
+
+    def with_names(self, names: Names | None) -> FoldedTensorLayout:
+        if names == self.full_names:
+            return self
+        return FoldedTensorLayout(self.structure, self.data_dims, names, self.padding)
 
     def up_to(self, dim: int) -> FoldedTensorLayout:
         """The layout of one row per item of `dim`; it keeps the axes outside that dim."""

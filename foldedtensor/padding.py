@@ -24,6 +24,9 @@ class Padding(NamedTuple):
     widths: tuple[tuple[int, int], ...] = ()
     """(dim, width) for each axis whose width is fixed."""
 
+    def unfixed(self) -> Padding:
+        return self._replace(widths=()) if self.widths else self
+
 
 TIGHT = Padding()
 

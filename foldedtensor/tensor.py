@@ -10,20 +10,24 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .carrier import Carrier, adopt, layout_of, parts, traits_of, wrap
+from .carrier import Carrier, adopt, computed, layout_of, parts, traits_of, wrap
 from .dims import Dim, Names
 from .dispatch import dispatch
 from .kernels import backend_for
 from .layout import FoldedTensorLayout
+from .methods.naming import Naming
+from .methods.reductions import Reductions
+from .methods.selection import Selection
+from .methods.windows import Windowing
 from .ops.agree import mismatch, require_same_leaves, same_lengths
-from .ops.export import to_arrow
+from .ops.export import to_arrow, to_jagged
 from .ops.pool import pool, pool_spans
 from .ops.refold import leaves_of, refold
 from .ops.spans import folded_bounds, plain_bounds
 from .padding import Number, check_pad_value, encode_pad_value
 
 
-class FoldedTensor(Carrier):
+class FoldedTensor(Reductions, Selection, Naming, Windowing):
     """A tensor of nested, uneven data that remembers its lengths.
 
     Its axes are those of its `data_dims`, then any feature axes. Build one with
@@ -147,6 +151,20 @@ class FoldedTensor(Carrier):
         data, layout, _ = parts(self)
         return to_arrow(data, layout)
 
+    def to_nested_tensor(self, dim: Dim | None = None) -> Tensor:
+        """A jagged `torch.nested` tensor with one row per item of `dim`; no copy if flat.
+
+        By default the rows are those of the last axis or, if flat, of the innermost dim.
+
+        >>> as_folded_tensor([[1, 2], [3]], data_dims=(1,)).to_nested_tensor().unbind()
+        (tensor([1, 2]), tensor([3]))
+        """
+        data, layout, _ = parts(self)
+        if len(layout) == 1:
+            raise ValueError("a nested tensor needs two dims, but this tensor has one")
+        default = (len(layout) - 2, *layout.data_dims)[-2]
+        return to_jagged(data, layout, default if dim is None else layout.dim(dim))
+
     def refold(
         self,
         *dims: Dim | Iterable[Dim],
@@ -189,9 +207,9 @@ class FoldedTensor(Carrier):
         >>> x.pool("word").to_nested_lists()
         [[2.0, 0.0], [5.0]]
         """
-        data, layout, _ = parts(self)
+        data, layout, traits = parts(self)
         pooled, target = pool(data, layout, layout.dim(dim), mode, self._per_leaf(scores))
-        return adopt(pooled, target)
+        return adopt(pooled, target, computed(traits))
 
     def pool_spans(
         self, spans: Any, *, over: Dim, mode: str = "mean", scores: Tensor | None = None
@@ -208,12 +226,13 @@ class FoldedTensor(Carrier):
         >>> x.pool_spans(spans, over="word", mode="sum").to_nested_lists()
         [[3, 5], [4]]
         """
-        data, layout, _ = parts(self)
+        data, layout, traits = parts(self)
         unit, weights = layout.dim(over), self._per_leaf(scores)
         if isinstance(spans, Carrier):
-            values, target, traits = parts(spans)
-            bounds = folded_bounds(values, target, traits.counted_in, layout, unit)
-            return adopt(pool_spans(data, layout, bounds, target, mode, weights), target)
+            values, target, own = parts(spans)
+            bounds = folded_bounds(values, target, own.counted_in, layout, unit)
+            pooled = pool_spans(data, layout, bounds, target, mode, weights)
+            return adopt(pooled, target, computed(traits))
         bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
         pooled = pool_spans(data, layout, bounds, None, mode, weights)
         return pooled if len(shape) == 1 else pooled.reshape((*shape, *pooled.shape[1:]))

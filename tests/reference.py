@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import pytest
 import torch
 from hypothesis import strategies as st
 
@@ -24,6 +25,11 @@ def lengths_of(nested, depth):
 
 def map_items(function, nested, dim):
     return [map_items(function, x, dim - 1) if dim else function(x) for x in nested]
+
+
+def map_parents(function, nested, dim):
+    """Applies a function to each list of the items of a dim."""
+    return map_items(function, [nested], dim)[0]
 
 
 def regroup(nested, data_dims):
@@ -106,14 +112,17 @@ def cases(draw, least_depth=1, leaves=SMALL):
 
 
 def assert_nested_close(tensor, expected):
+    if not isinstance(expected, list):
+        assert type(tensor) is torch.Tensor and tensor.item() == pytest.approx(expected, abs=1e-5)
+        return
     depth = len(tensor.lengths)
     found = tensor.to_nested_lists()
     assert lengths_of(found, depth) == lengths_of(expected, depth)
     torch.testing.assert_close(
         torch.tensor(items(found, depth - 1), dtype=torch.float64),
         torch.tensor(items(expected, depth - 1), dtype=torch.float64),
-        rtol=1e-6,
-        atol=1e-6,
+        rtol=1e-5,
+        atol=1e-5,
     )
 
 

@@ -10,11 +10,15 @@ from foldedtensor import kernels
 from foldedtensor.ops.pool import MODES
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
+NAMED = ["var", "std", "logsumexp", "softmax", "log_softmax", "cumsum", "argmax", "any", "all"]
 OPERATIONS = {
     "to flat": lambda x, spans: x.refold(2),
     "to padded": lambda x, spans: x.refold(0, 2, pad_value=3, padding_side="right"),
     "scores": lambda x, spans: x.pool(0, scores=x[..., 0]),
     "span scores": lambda x, spans: x.pool_spans(spans, over=2, scores=x[..., 0]),
+    "broadcast": lambda x, spans: x.pool(1, "first").align_as(x),
+    **{f"named {n}": lambda x, spans, n=n: getattr(x, n)("word") for n in NAMED},
+    **{f"doc {n}": lambda x, spans, n=n: getattr(x, n)(("sent", "word")) for n in NAMED},
     **{mode: lambda x, spans, mode=mode: x.pool(1, mode) for mode in MODES},
     **{f"doc {mode}": lambda x, spans, mode=mode: x.pool(0, mode) for mode in MODES},
     **{f"span {m}": lambda x, spans, m=m: x.pool_spans(spans, over=2, mode=m) for m in MODES},
@@ -27,7 +31,7 @@ def make(width, dtype, data_dims):
     words[::7] = words[-9:] = 0
     count = int(words.sum())
     values = torch.randint(-8, 9, (count, width), generator=generator).to(dtype)
-    x = F(values, (2,), lengths=[[4], [50, 0, 1, 69], words])
+    x = F(values, (2,), ("doc", "sent", "word"), lengths=[[4], [50, 0, 1, 69], words])
     begins = torch.randint(0, count - 300, (60,), generator=generator)
     sizes = torch.randint(0, 300, (60,), generator=generator)
     return x.refold(data_dims, padding_side="left"), torch.stack([begins, begins + sizes], 1)

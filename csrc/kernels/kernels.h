@@ -35,4 +35,8 @@ Tensor member_dots(const View& data, const View& rows, const Pooling& pooling);
 std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling& pooling,
                                                  bool largest, bool with_ranks);
 
+// A formula of `formulas.h`, by name, on each range of a partition whose leaves are adjacent.
+Tensor per_row(const std::string& name, const std::vector<View>& inputs, const Pooling& pooling,
+               double option);
+
 }  // namespace folded

@@ -57,7 +57,9 @@ class RowWriter {
   }
   ~RowWriter() { skip_to(limit_); }
 
-  T* row(Index leaf) { return take(cursor_.seek(leaf), 1); }
+  // The leaves must be adjacent.
+  T* rows(Index leaf, Index count) { return take(cursor_.seek(leaf), count); }
+  T* row(Index leaf) { return rows(leaf, 1); }
 
   // Calls `visit(rows, leaf, count)` for each stretch of adjacent leaves.
   template <class Visit>
@@ -86,6 +88,25 @@ class RowWriter {
   Width width_;
   Index written_, limit_;
 };
+
+// Whether the thread that has these ranges of a partition writes any leaves or their padding. If
+// the ranges are empty, that padding is another thread's, unless there are no leaves at all.
+inline bool writes_leaves(const Ranges& ranges, Index first, Index stop) {
+  return ranges.begins()[first] < ranges.begins()[stop] || (first == 0 && ranges.leaves() == 0);
+}
+
+template <class T>
+void prefetch_values(uintptr_t address, Index count) {
+  for (Index byte = 0; byte < std::min<Index>(count * sizeof(T), 32 << 10); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + byte), 0, 2);
+  }
+}
+
+// As many values as these, a little further on.
+template <class T>
+void prefetch_after(const T* values, Index count) {
+  prefetch_values<T>(uintptr_t(values) + std::max<Index>(count * sizeof(T), 8192), count);
+}
 
 // Checks the operand that `map` needs, and returns its values.
 template <class T>

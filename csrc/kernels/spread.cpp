@@ -73,8 +73,7 @@ void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, doub
   const Index* offsets = pooling.ranges.begins();
   run(pooling.ranges.count(), bytes, pooling.threads, [=](Index range, Index stop) {
     const Index first = offsets[range], last = offsets[stop];
-    // With no leaves here, the padding is another part's, unless there are none anywhere.
-    if (first == last && (range > 0 || pooling.ranges.leaves() > 0)) return;
+    if (!writes_leaves(pooling.ranges, range, stop)) return;
     Placement::Cursor reader(pooling.target);
     RowWriter writer(out, pooling.source, map.width, first, last);
     for (; range < stop; ++range) {
@@ -85,12 +84,6 @@ void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, doub
       });
     }
   });
-}
-
-template <class T>
-void prefetch_row(const T* row, Index width) {
-  for (Index at = 0; at < std::min<Index>(width, 1024); at += 64 / sizeof(T))
-    __builtin_prefetch(row + at);
 }
 
 // Sweeps over the leaves, keeping the ranges that hold the current one.
@@ -114,8 +107,9 @@ void spread_overlapping(const T* in, T* out, const Pooling& pooling, Map map, do
       for (; next != by_begin.end() && next->first <= leaf; ++next) {
         const auto [begin, range] = *next;
         if (ends[range] <= leaf) continue;
-        if (by_begin.end() - next > 2)
-          prefetch_row(in + positions[next[2].second] * map.width, map.width);
+        if (by_begin.end() - next > 2) {
+          prefetch_values<T>(uintptr_t(in + positions[next[2].second] * map.width), map.width);
+        }
         senders.push_back({in + positions[range] * map.width, range, begin, ends[range]});
       }
       Index stop = next == by_begin.end() ? last : std::min(last, next->first);

@@ -73,6 +73,15 @@ void bind_kernels(py::module_& module) {
   module.def("reduce", &apply_linear<reduce>);
   module.def("spread", &apply_linear<spread>);
 
+  module.def("per_row", [](const std::string& name, py::tuple operands, py::tuple plan,
+                           double option, int threads) {
+    std::vector<View> inputs;
+    for (py::handle operand : operands) inputs.push_back(view_of(operand));
+    return to_capsule(over_ranges(operands[0], plan, threads, [&](const View&, const Pooling& on) {
+      return per_row(name, inputs, on, option);
+    }));
+  });
+
   module.def("member_dots", [](py::handle data, py::handle rows, py::tuple plan, int threads) {
     const View other = view_of(rows);
     return to_capsule(over_ranges(data, plan, threads, [&](const View& view, const Pooling& on) {

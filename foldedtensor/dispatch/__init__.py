@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._C import DisableTorchFunctionSubclass
 from torch.compiler import is_dynamo_compiling
 
+from ..carrier import computed
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
@@ -43,5 +44,7 @@ def dispatch(
                 if type(result) is Tensor and result.ndim:
                     result.__class__ = cls
                     result._layout = first._layout  # type: ignore[attr-defined]
+                    if first._traits.feature_names:
+                        result._traits = computed(first._traits)  # type: ignore[attr-defined]
                 return result
         return rule(func, args, kwargs or {})

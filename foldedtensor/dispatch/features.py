@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..carrier import Carrier
+from ..carrier import Carrier, layout_of, relabel, traits_of
 from .follow import (
     Args,
     Function,
@@ -33,14 +33,14 @@ def are_features(tensor: Carrier, axes: Any, added: int = 0) -> bool:
     return len(listed) > 0 and all(is_integer(axis) and axis % ndim >= first for axis in listed)
 
 
-def when(condition: Condition, otherwise: Rule = unknown) -> Rule:
+def when(condition: Condition) -> Rule:
     """The result follows the first operand if that is folded and meets the condition."""
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
         first = subject(args, kwargs)
         if isinstance(first, Carrier) and condition(first, args, kwargs):
             return follow(first, func, args, kwargs)
-        return otherwise(func, args, kwargs)
+        return unknown(func, args, kwargs)
 
     return rule
 
@@ -85,7 +85,17 @@ def and_paired(condition: Condition) -> Condition:
 
 
 def in_place(condition: Condition) -> Rule:
-    return when(condition, otherwise=rearranges)
+    """Moves axes in place, after which the names of feature axes are wrong."""
+
+    def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
+        tensor = args[0]
+        if not condition(tensor, args, kwargs):
+            return rearranges(func, args, kwargs)
+        result = func(*args, **kwargs)
+        relabel(tensor, layout_of(tensor), traits_of(tensor)._replace(feature_names=None))
+        return result
+
+    return rule
 
 
 def has_features(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:

@@ -79,8 +79,8 @@ def follow(
         return unknown(func, args, kwargs)
     result = func(*args, **kwargs)
     if type(result) is Tensor:
-        # A plain operand that was changed in place is not ours to relabel.
-        return result if args and result is args[0] else _like(leader, result, traits)
+        # An operand that is handed back keeps its class, whichever that is.
+        return args[0] if args and result is args[0] else _like(leader, result, traits)
     if isinstance(result, tuple | list):
         items = [_like(leader, item, traits) if type(item) is Tensor else item for item in result]
         if is_dynamo_compiling():

@@ -60,6 +60,8 @@ def _leader(tensor: Tensor, index: Any) -> Carrier | None:
 
 
 def get_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if isinstance(args[1], dict):
+        return args[0]._slice(args[1])
     leader = _leader(args[0], args[1])
     return func(*args) if leader is None else follow(leader, func, args, kwargs)
 

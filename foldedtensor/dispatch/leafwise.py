@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, disown, layout_of, traits_of
+from ..carrier import Carrier, computed, disown, layout_of, relabel, traits_of
 from ..ops.agree import mismatch, require_same_leaves
 from .follow import Args, Function, Kwargs, argument, axes_of, follow, paired, subject, unknown
 
@@ -47,7 +47,9 @@ def _deeper(first: Carrier, second: Carrier) -> Carrier:
 
 def pointwise(func: Function, args: Args, kwargs: Kwargs) -> Any:
     leader = broadcast_leader((*args, *kwargs.values()) if kwargs else args)
-    return unknown(func, args, kwargs) if leader is None else follow(leader, func, args, kwargs)
+    if leader is None:
+        return unknown(func, args, kwargs)
+    return follow(leader, func, args, kwargs, computed(traits_of(leader)))
 
 
 def masked(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -103,6 +105,8 @@ def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
         paired(args)
         if data.shape[: axes_of(tensor)] != tensor.shape[: axes_of(tensor)]:
             disown(tensor)
+        elif data.ndim != tensor.ndim:
+            relabel(tensor, layout_of(tensor), traits_of(tensor)._replace(feature_names=None))
     return func(*args)
 
 

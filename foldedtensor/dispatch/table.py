@@ -29,6 +29,7 @@ _POINTWISE = """
     pow rad2deg reciprocal remainder round rsqrt rsub sgn sigmoid sign signbit sin sinc sinh
     sqrt square sub subtract tan tanh true_divide trunc where xlogy
 
+    alpha_dropout dropout
     celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
     relu6 rrelu selu silu softplus softshrink softsign tanhshrink threshold
 
@@ -46,7 +47,7 @@ _SPECIAL = (
 # The shape check that ends every rule is enough for `view` and `reshape`: in row-major
 # order, the same leading sizes hold the same leaves.
 _PER_LEAF = """
-    alpha_dropout bucketize dropout embedding isin one_hot prelu view_as_complex view_as_real
+    bucketize embedding isin one_hot prelu view_as_complex view_as_real
     empty_like full_like ones_like rand_like randint_like randn_like zeros_like
     reshape reshape_as view view_as
 """

@@ -48,6 +48,29 @@ class Backend(Protocol):
     ) -> Tensor:
         """Each range's sum, weighted by the softmax of its `scores` (one per leaf)."""
 
+    def locate(
+        self, data: Tensor, source: Layout, ranges: Any, target: Layout | None, largest: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The max or min of each range, and its rank there or -1, as (range, *features)."""
+
+    def broadcast(self, rows: Tensor, source: Layout, ranges: Any, target: Layout) -> Tensor:
+        """Each item's row of floats, repeated for the leaves inside it."""
+
+    def reduce_rows(
+        self,
+        name: str,
+        data: Tensor,
+        source: Layout,
+        dim: int,
+        target: Layout | None,
+        option: float,
+    ) -> Tensor:
+        """`logsumexp`, `var` or `std` (`option` is the correction) of the floats inside each
+        item of `dim`; `any` or `all` of booleans."""
+
+    def map_rows(self, name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
+        """`softmax`, `log_softmax` or `cumsum` of the floats inside each item of `dim`."""
+
 
 def backend_for(data: Tensor) -> Backend:
     """C++ for an ordinary CPU tensor, unless something has to see each operation.

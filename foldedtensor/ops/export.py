@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..kernels import portable
 from ..layout import FoldedTensorLayout as Layout
+from ..structure import Structure
 from .refold import leaves_of
 
 
@@ -27,3 +30,49 @@ def to_arrow(data: Tensor, layout: Layout) -> Any:
     for dim in reversed(range(1, len(layout))):
         array = pa.LargeListArray.from_arrays(layout.structure.offsets(dim - 1, dim), array)
     return array
+
+
+def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
+    """One row per item of `dim`. Flat data is not copied."""
+    structure, leaf = layout.structure, layout.data_dims[-1]
+    offsets = portable.compose(structure, dim, leaf, data.device)
+    # torch would wait for the device to find these.
+    lengths = np.diff(structure.offsets(dim, leaf))
+    longest = int(lengths.max(initial=0))
+    return torch.nested.nested_tensor_from_jagged(
+        leaves_of(data, layout),
+        offsets,
+        min_seqlen=int(lengths.min(initial=longest)),
+        max_seqlen=longest,
+    )
+
+
+def from_jagged(nested: Tensor) -> tuple[Tensor, Structure] | None:
+    """The values of a jagged tensor, uncopied, if its rows are adjacent and jagged on axis 1."""
+    if nested.layout is not torch.jagged or not isinstance(nested.shape[1], torch.SymInt):
+        return None
+    if nested.lengths() is not None:
+        return None
+    offsets = nested.offsets().cpu().numpy()
+    structure = Structure.from_lengths([[len(offsets) - 1], np.diff(offsets)])
+    return nested.values()[offsets[0] : offsets[-1]], structure
+
+
+def split_items(data: Tensor, layout: Layout, dim: int) -> list[tuple[Tensor, Layout | None]]:
+    """The leaves of each item of `dim`, with their flat layout if they are still nested."""
+    structure, depth, leaves = layout.structure, len(layout), leaves_of(data, layout)
+    if dim == depth - 1:
+        return [(leaf, None) for leaf in leaves.unbind()]
+    rows = leaves.split_with_sizes(np.diff(structure.offsets(dim, depth - 1)).tolist())
+    if dim == depth - 2:
+        return [(row, None) for row in rows]
+    inner = range(dim + 1, depth)
+    lengths = [
+        np.split(structure.lengths(at), structure.offsets(dim, at - 1)[1:-1]) for at in inner
+    ]
+    names = layout.full_names and layout.full_names[dim + 1 :]
+    padding = layout.flattened().padding
+    return [
+        (row, Layout(Structure.from_lengths(of_item), (len(inner) - 1,), names, padding))
+        for row, *of_item in zip(rows, *lengths, strict=False)
+    ]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from ..kernels import backend_for
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
+from ..structure import Integers
 
 
 def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Tensor:
@@ -17,3 +19,13 @@ def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Ten
 def leaves_of(data: Tensor, layout: Layout) -> Tensor:
     """The leaves along one axis; `data` itself if they already are."""
     return data if layout.is_flat else refold(data, layout, layout.flattened())
+
+
+def from_leaves(leaves: Tensor, layout: Layout, pad: Number = 0) -> Tensor:
+    """The reverse of `leaves_of`."""
+    return leaves if layout.is_flat else refold(leaves, layout.flattened(), layout, pad)
+
+
+def take_leaves(leaves: Tensor, index: Tensor | Integers) -> Tensor:
+    """Rows by their numbers, which go to the device without a wait."""
+    return leaves.index_select(0, torch.as_tensor(index).to(leaves.device, non_blocking=True))

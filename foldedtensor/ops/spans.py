@@ -19,7 +19,7 @@ __all__ = ["SpanBounds", "folded_bounds", "plain_bounds", "shared_names"]
 
 def shared_names(spans: Names, counted: Names, over: int) -> list[str]:
     """The dims of the spans that hold items of `over`. The last is the spans' parent."""
-    return [name for name in counted[:over] if name in spans]
+    return [name for name in counted[:over] if name and name in spans]
 
 
 def _checked(bounds: Tensor, axes: int | None) -> Tensor:

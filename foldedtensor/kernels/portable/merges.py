@@ -62,6 +62,15 @@ def rescaled(state: State, owners: Tensor, count: int) -> State:
     return shift, *add(tuple([rows * scale for rows in state[1:]]), owners, count)
 
 
+def doublings(longest: int) -> int:
+    """A count whose power of 2 exceeds `longest`, in coarse steps so that one compiled graph
+    serves many batches."""
+    count = 4
+    while 2**count <= longest:
+        count += 4
+    return count
+
+
 def over_spans(merge: Merge, state: State, begins: Tensor, ends: Tensor, longest: int) -> State:
     """Merges the rows from each begin to its end, where spans may overlap.
 
@@ -70,11 +79,7 @@ def over_spans(merge: Merge, state: State, begins: Tensor, ends: Tensor, longest
     takes at most one block from each end of each level.
     """
     device, count = begins.device, begins.shape[0]
-    # Growing by several levels at once lets one compiled graph serve many batches.
-    depth = 4
-    while 2**depth <= longest:
-        depth += 4
-
+    depth = doublings(longest)
     level = tuple([with_blank_row(rows) for rows in state])
     levels, blocks, taken, start = [], [], [], 0
     for k in range(depth):

@@ -1,4 +1,4 @@
-"""The CPU backend: C++ kernels, and their derivatives."""
+"""Between leaves and ranges of them."""
 
 from __future__ import annotations
 
@@ -6,62 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
-from torch._C import _from_dlpack, _to_dlpack
+from torch._C import _from_dlpack
 from torch.autograd import Function
 
-from .. import _C
-from .._C import Linear
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number, encode_pad_value
-from ..structure import Structure
-from . import portable
-from .spans import SpanBounds
-
-_C.limit_vectors(torch.backends.cpu.get_cpu_capability())
+from ... import _C
+from ..._C import Linear
+from ...layout import FoldedTensorLayout as Layout
+from ...structure import Structure
+from ..spans import SpanBounds
+from .moves import lend
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _REALS = frozenset((*_FLOATS, torch.int64, torch.int32, torch.uint8))
-
-
-def lend(tensor: Tensor) -> Any:
-    """A capsule over the tensor's values, in row-major order."""
-    return _to_dlpack(tensor.contiguous().resolve_conj().resolve_neg())
-
-
-def indexer(layout: Layout, device: torch.device) -> Tensor:
-    return _from_dlpack(_C.indexer(layout.geometry))
-
-
-def mask(layout: Layout, device: torch.device) -> Tensor:
-    return _from_dlpack(_C.mask(layout.geometry))
-
-
-def move_rows(capsule: Any, source: _C.Geometry | None, target: Layout, pad: bytes) -> Tensor:
-    """Without a `source`, the leaves lie along one axis."""
-    try:
-        moved = _C.move_rows(capsule, source, target.geometry, pad, get_num_threads())
-    except MemoryError as error:
-        raise target.too_large(error) from None
-    return _from_dlpack(moved)
-
-
-class _Move(Function):
-    @staticmethod
-    def forward(ctx: Any, data: Tensor, source: Layout, target: Layout, pad: bytes) -> Tensor:
-        ctx.layouts = target, source
-        return move_rows(lend(data), source.geometry, target, pad)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        target, source = ctx.layouts
-        return move(grad, target, source, 0), None, None, None
-
-
-def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
-    encoded = encode_pad_value(pad, data.dtype)
-    if data.requires_grad and is_grad_enabled():
-        return _Move.apply(data, source, target, encoded)
-    return move_rows(lend(data), source.geometry, target, encoded)
 
 
 def item_ranges(layout: Layout, dim: int, device: torch.device) -> _C.Ranges:
@@ -102,7 +58,7 @@ class _Linear(Function):
         operand, data = ctx.saved_tensors or (None, None)
         to_data = to_weights = None
         if ctx.needs_input_grad[0]:
-            to_data = _linear(grad, operand, plan, kind, not backwards)
+            to_data = linear(grad, operand, plan, kind, not backwards)
         if data is not None:
             leaves, rows = (grad, data) if backwards else (data, grad)
             to_weights = _MemberDots.apply(leaves, rows, plan)
@@ -117,7 +73,7 @@ def _run_linear(
     return _from_dlpack(kernel(lend(data), plan, kind, coefficients, get_num_threads()))
 
 
-def _linear(
+def linear(
     data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool = False
 ) -> Tensor:
     tracked = data.requires_grad or (operand is not None and operand.requires_grad)
@@ -135,25 +91,28 @@ class _MemberDots(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         leaves, rows = ctx.saved_tensors
-        to_leaves = _linear(rows, grad, ctx.plan, Linear.WEIGHTED, backwards=True)
-        return to_leaves, _linear(leaves, grad, ctx.plan, Linear.WEIGHTED), None
+        to_leaves = linear(rows, grad, ctx.plan, Linear.WEIGHTED, backwards=True)
+        return to_leaves, linear(leaves, grad, ctx.plan, Linear.WEIGHTED), None
 
 
 class _Extreme(Function):
     @staticmethod
-    def forward(ctx: Any, data: Tensor, plan: _C.Plan, largest: bool) -> Tensor:
+    def forward(
+        ctx: Any, data: Tensor, plan: _C.Plan, largest: bool, found: list[Tensor]
+    ) -> Tensor:
         values, ranks = _C.extreme(lend(data), plan, largest, True, get_num_threads())
         ctx.plan = plan
-        ctx.save_for_backward(_from_dlpack(ranks))
+        found.append(_from_dlpack(ranks))
+        ctx.save_for_backward(*found)
         return _from_dlpack(values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         (ranks,) = ctx.saved_tensors
-        return _linear(grad, ranks, ctx.plan, Linear.CHOSEN, backwards=True), None, None
+        return linear(grad, ranks, ctx.plan, Linear.CHOSEN, backwards=True), None, None, None
 
 
-def _plan(source: Layout, ranges: _C.Ranges, target: Layout | None) -> _C.Plan:
+def plan_for(source: Layout, ranges: _C.Ranges, target: Layout | None) -> _C.Plan:
     return ranges, source.geometry, ranges.count() if target is None else target.geometry
 
 
@@ -166,14 +125,14 @@ def reduce(
         # Of one leaf or none, the sum and the largest are both that leaf.
         only = "sum" if data.dtype in _FLOATS else "max"
         return reduce(data, source, ranges.edges(mode == "last"), target, only)
-    plan = _plan(source, ranges, target)
+    plan = plan_for(source, ranges, target)
     if mode == "sum":
-        return _linear(data, None, plan, Linear.SUM)
+        return linear(data, None, plan, Linear.SUM)
     if mode == "mean":
-        mean = _linear(data, None, plan, Linear.MEAN)
+        mean = linear(data, None, plan, Linear.MEAN)
         return mean if data.dtype in _FLOATS else mean.to(torch.get_default_dtype())
     if data.requires_grad and is_grad_enabled():
-        return _Extreme.apply(data, plan, mode == "max")
+        return _Extreme.apply(data, plan, mode == "max", [])
     values, _ = _C.extreme(lend(data), plan, mode == "max", False, get_num_threads())
     return _from_dlpack(values)
 
@@ -189,12 +148,16 @@ def _reduce_other_dtype(
     return result if mode in ("sum", "mean") else result.to(data.dtype)
 
 
-def attend(
-    data: Tensor, source: Layout, ranges: _C.Ranges, target: Layout | None, scores: Tensor
-) -> Tensor:
-    members = _from_dlpack(ranges.positions(source.leaves))
-    lengths = torch.from_numpy(ranges.members()).diff()
-    owners = torch.repeat_interleave(lengths)
-    scores = scores.to(torch.promote_types(data.dtype, torch.float32))[members]
-    weights = portable.softmax_by_owner(scores, owners, len(lengths))
-    return _linear(data, weights, _plan(source, ranges, target), Linear.WEIGHTED)
+def locate(
+    data: Tensor, source: Layout, ranges: _C.Ranges, target: Layout | None, largest: bool
+) -> tuple[Tensor, Tensor]:
+    plan, found = plan_for(source, ranges, target), list[Tensor]()
+    if data.requires_grad and is_grad_enabled():
+        return _Extreme.apply(data, plan, largest, found), found[0].long()
+    known = data if data.dtype in _REALS else data.long()
+    values, ranks = _C.extreme(lend(known), plan, largest, True, get_num_threads())
+    return _from_dlpack(values).to(data.dtype), _from_dlpack(ranks).long()
+
+
+def broadcast(rows: Tensor, source: Layout, ranges: _C.Ranges, target: Layout) -> Tensor:
+    return linear(rows, None, plan_for(target, ranges, source), Linear.SUM, backwards=True)

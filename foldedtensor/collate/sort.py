@@ -1,0 +1,60 @@
+"""`SortByLength`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..functions import leaf_counts, reorder_batch
+from ..tensor import FoldedTensor
+from .batch import Batch, folded_field
+
+RESTORATION = "restoration_indices"
+
+
+@dataclass(frozen=True)
+class SortByLength:
+    """Orders the samples of every field by how many leaves they have in `field`, most first.
+
+    Folded fields come back padded on the right. `restoration_indices` is added: indexing one
+    row per sample with it gives the original order.
+
+    >>> batch = fold_collate(transforms=[SortByLength("x")])([{"x": [1]}, {"x": [2, 3]}])
+    >>> batch["x"].tolist(), batch["restoration_indices"].tolist()
+    ([[2, 3], [1, 0]], [1, 0])
+    """
+
+    field: Any
+
+    def __call__(self, batch: Batch) -> Batch:
+        tensor = folded_field(batch, self.field)
+        order = torch.from_numpy(leaf_counts(tensor)).argsort(descending=True, stable=True)
+        result = Batch(
+            {key: _reorder(key, x, order) for key, x in batch.items() if key != RESTORATION}
+        )
+        restoration = order.argsort().to(tensor.device, non_blocking=True)
+        result[RESTORATION] = restoration[batch.get(RESTORATION, ...)]
+        return result
+
+
+def _reorder(key: Any, value: Any, order: Tensor) -> Any:
+    if isinstance(value, FoldedTensor):
+        samples = value.lengths.structure.count(0)
+    elif isinstance(value, list | tuple) or (isinstance(value, Tensor) and value.ndim):
+        samples = len(value)
+    elif isinstance(value, dict):
+        return type(value)({name: _reorder(name, item, order) for name, item in value.items()})
+    else:
+        return value
+    if samples != len(order):
+        raise ValueError(
+            f"field {key!r} has {samples} rows for {len(order)} samples, so it cannot be sorted"
+        )
+    if isinstance(value, FoldedTensor):
+        return reorder_batch(value, order)
+    if isinstance(value, Tensor):
+        return value.index_select(0, order.to(value.device, non_blocking=True))
+    return type(value)(value[at] for at in order.tolist())

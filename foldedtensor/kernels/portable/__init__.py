@@ -1,0 +1,24 @@
+"""The backend for other devices and for tracers, made of torch operations.
+
+Sizes come from the structure on the host, so nothing here waits for the device.
+"""
+
+from .moves import compose, indexer, mask, move, parents_of
+from .pooling import attend, broadcast, item_ranges, locate, reduce, span_ranges
+from .rowwise import map_rows, reduce_rows
+
+__all__ = [
+    "attend",
+    "broadcast",
+    "compose",
+    "indexer",
+    "item_ranges",
+    "locate",
+    "map_rows",
+    "mask",
+    "move",
+    "parents_of",
+    "reduce",
+    "reduce_rows",
+    "span_ranges",
+]

@@ -1,0 +1,86 @@
+"""Where leaves sit, and moving them."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ...layout import FoldedTensorLayout as Layout
+from ...padding import Number, encode_pad_value
+from ...structure import ROOT, Structure
+
+
+def descend(structure: Structure, items: Tensor, outer: int, inner: int) -> Tensor:
+    """For items of `outer`, the first item of `inner` in each."""
+    for dim in range(outer + 1, inner + 1):
+        items = structure.up_to(dim).offsets_on(items.device)[items]
+    return items
+
+
+def compose(structure: Structure, outer: int, inner: int, device: torch.device) -> Tensor:
+    """The offsets of the items of `inner` among those of `outer`."""
+    if outer == inner:
+        return torch.arange(structure.count(inner) + 1, device=device)
+    return descend(structure, structure.up_to(outer + 1).offsets_on(device), outer + 1, inner)
+
+
+def parents_of(offsets: Tensor, count: int) -> Tensor:
+    items = torch.arange(count, device=offsets.device)
+    return torch.searchsorted(offsets, items, right=True) - 1
+
+
+def indexer(layout: Layout, device: torch.device) -> Tensor:
+    structure, outer = layout.structure, ROOT
+    positions = torch.zeros(1, dtype=torch.int64, device=device)
+    for dim, width in zip(layout.data_dims, layout.shape, strict=True):
+        offsets, count = compose(structure, outer, dim, device), structure.count(dim)
+        if layout.padding.side == "left":
+            shifts = (positions + 1) * width - offsets[1:]
+        else:
+            shifts = positions * width - offsets[:-1]
+        positions = shifts[parents_of(offsets, count)] + torch.arange(count, device=device)
+        outer = dim
+    return positions
+
+
+def _positions(layout: Layout, device: torch.device) -> Tensor:
+    if is_dynamo_compiling() or torch._C._are_functorch_transforms_active():
+        return indexer(layout, device)
+    positions = layout.positions
+    if positions is None or positions.device != device:
+        with torch.inference_mode(False):
+            positions = indexer(layout, device)
+        if type(positions) is Tensor:
+            layout.positions = positions
+    return positions
+
+
+def mask(layout: Layout, device: torch.device) -> Tensor:
+    return scatter(torch.ones(layout.leaves, dtype=torch.bool, device=device), layout, 0)
+
+
+def gather(data: Tensor, layout: Layout) -> Tensor:
+    """The leaves along one axis; `data` itself if they already are."""
+    if layout.is_flat:
+        return data
+    cells = data.flatten(0, len(layout.data_dims) - 1)
+    return cells.index_select(0, _positions(layout, data.device))
+
+
+def scatter(leaves: Tensor, layout: Layout | None, pad: Number) -> Tensor:
+    """The reverse of `gather`."""
+    if layout is None or layout.is_flat:
+        return leaves
+    cells = leaves.new_full((math.prod(layout.shape), *leaves.shape[1:]), pad)
+    cells = cells.index_put_((_positions(layout, leaves.device),), leaves)
+    return cells.view(*layout.shape, *leaves.shape[1:])
+
+
+def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
+    encode_pad_value(pad, data.dtype)
+    if source.is_flat and target.is_flat:
+        return data.clone()
+    return scatter(gather(data, source), target, pad)

@@ -1,0 +1,1 @@
+"""The methods of `FoldedTensor` that take names, one group a module."""

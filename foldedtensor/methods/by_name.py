@@ -1,0 +1,84 @@
+"""What methods that torch also has share: a number means torch, and a name means structure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ..carrier import Carrier, Traits, feature_names, layout_of, parts, wrap
+from ..dispatch import dispatch
+from ..layout import FoldedTensorLayout as Layout
+
+Method = Callable[..., Any]
+
+
+def by_name(method: Method) -> Method:
+    """Sends a call on to torch's method of the same name, unless its `dim` names dims.
+
+    The name of a feature axis becomes its number.
+    """
+    inherited = getattr(Tensor, method.__name__)
+
+    @wraps(method)
+    def choose(self: Carrier, *args: Any, **kwargs: Any) -> Any:
+        dim = args[0] if args else kwargs.get("dim") if kwargs else None
+        if type(dim) is str or (type(dim) in (tuple, list) and any(type(d) is str for d in dim)):  # type: ignore[union-attr]
+            axes = _feature_axes(self, dim)
+            if axes is None:
+                return method(self, *args, **kwargs)
+            kwargs.pop("dim", None)
+            return _keep_names(self, choose(self, axes, *args[1:], **kwargs), axes)
+        if is_dynamo_compiling():  # The compiler refuses to call a method that is overridden.
+            return dispatch(Carrier.public_class, inherited, (), (self, *args), kwargs)
+        return inherited(self, *args, **kwargs)
+
+    return choose
+
+
+def _feature_axes(tensor: Carrier, dim: Any) -> Any:
+    names = feature_names(tensor)
+    if names is None:
+        return None
+    listed, first = (dim,) if type(dim) is str else dim, len(layout_of(tensor).data_dims)
+    axes = tuple([first + names.index(name) for name in listed if name and name in names])
+    if axes and len(axes) < len(listed):
+        raise ValueError(f"{dim} mixes feature axes with dims; take them in two calls")
+    return None if not axes else axes[0] if type(dim) is str else axes
+
+
+def _keep_names(tensor: Carrier, result: Any, axes: Any) -> Any:
+    if isinstance(result, tuple):
+        return type(result)([_keep_names(tensor, item, axes) for item in result])
+    if not isinstance(result, Carrier):
+        return result
+    names, first = feature_names(tensor) or (), len(layout_of(tensor).data_dims)
+    if result.ndim < tensor.ndim:
+        gone = axes if isinstance(axes, tuple) else (axes,)
+        names = tuple([name for at, name in enumerate(names) if first + at not in gone])
+    fits = len(names) == result.ndim - first
+    return wrap(*parts(result)[:2], Traits(feature_names=names if fits else None))
+
+
+def named_dim(layout: Layout, name: Any) -> int:
+    if type(name) is not str:
+        raise ValueError(f"one name of a dim is expected, not {name!r}")
+    return layout.dim(name)
+
+
+def parent_of_innermost(layout: Layout, names: Any, method: str) -> int:
+    """The dim just outside the named ones, which must be the innermost."""
+    all_names = layout.full_names
+    if all_names is not None and names == all_names[-1]:
+        return len(all_names) - 2
+    dims = sorted([named_dim(layout, name) for name in ((names,) if type(names) is str else names)])
+    if dims != list(range(dims[0], len(layout))):
+        inner = (all_names or ())[dims[0] :]
+        raise ValueError(
+            f"{method} works on the innermost dims, each named once, so it cannot take "
+            f"{names!r} alone; write {method}({inner}), or first pool({inner[0]!r})"
+        )
+    return dims[0] - 1

@@ -1,0 +1,131 @@
+"""Naming axes, and lining tensors up by those names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ..axis_names import AxisNames, order_axes, renamed, require_distinct, require_refinement
+from ..carrier import Carrier, Traits, adopt, feature_names, layout_of, parts, relabel, wrap
+from ..layout import FoldedTensorLayout as Layout
+from ..ops.align import align
+
+
+def _or_none(names: AxisNames) -> Any:
+    return names if any(name is not None for name in names) else None
+
+
+def _features(tensor: Carrier) -> AxisNames:
+    return feature_names(tensor) or (None,) * (tensor.ndim - len(layout_of(tensor).data_dims))
+
+
+def _all_names(tensor: Carrier) -> AxisNames:
+    layout = layout_of(tensor)
+    return (*(layout.full_names or (None,) * len(layout)), *_features(tensor))
+
+
+def _new_names(tensor: Carrier, names: Sequence[Any], mapping: Mapping[str, Any]) -> AxisNames:
+    current, layout = _all_names(tensor), layout_of(tensor)
+    if len(names) == 1 and names[0] is None and not mapping:
+        return (None,) * len(current)
+    return renamed(current, [*layout.data_dims, *range(len(layout), len(current))], names, mapping)
+
+
+def _labels(tensor: Carrier, names: AxisNames) -> tuple[Layout, Traits]:
+    _, layout, traits = parts(tensor)
+    dims, counted = _or_none(names[: len(layout)]), traits.counted_in
+    if counted is not None and dims != layout.full_names:
+        if dims is not None and None in dims:
+            raise ValueError("collated spans find their parents by name, so each dim needs one")
+        changes = dict(zip(layout.full_names or (), dims or (), strict=False))
+        inner = tuple([changes.get(name, name) for name in counted.full_names or ()])
+        counted = None if dims is None else counted.with_names(inner)
+    features = _or_none(names[len(layout) :])
+    return layout.with_names(dims), traits._replace(counted_in=counted, feature_names=features)
+
+
+def _reorder(data: Tensor, order: Sequence[tuple[int | None, Any]]) -> Tensor:
+    moved = data.permute([axis for axis, _ in order if axis is not None])
+    return moved[tuple([None if axis is None else slice(None) for axis, _ in order])]
+
+
+class Naming(Carrier):
+    @property
+    def names(self) -> AxisNames:
+        """One name per axis, or None: those of the `data_dims`, then of the feature axes."""
+        names = _all_names(self)
+        return (*[names[dim] for dim in layout_of(self).data_dims], *_features(self))
+
+    def rename(self, *names: Any, **mapping: str | None) -> Any:
+        """A view with other names: one per axis, with `...` for those that stay, or by keyword.
+
+        Naming every dim, also the flattened ones, and every feature axis works too.
+        `rename(None)` drops all names. Feature names last through copies, refolding, pooling,
+        named and pointwise operations.
+
+        >>> x = as_folded_tensor([torch.ones(2, 4)], full_names=("doc", "word"))
+        >>> x.rename(..., "hidden").rename(word="token").names
+        ('doc', 'token', 'hidden')
+        """
+        return wrap(parts(self)[0], *_labels(self, _new_names(self, names, mapping)))
+
+    def rename_(self, *names: Any, **mapping: str | None) -> Any:
+        """`rename`, in place."""
+        relabel(self, *_labels(self, _new_names(self, names, mapping)))
+        return self
+
+    def refine_names(self, *names: Any) -> Any:
+        """Like `rename`, but it only gives names to what has none; a conflict is an error."""
+        refined = _new_names(self, names, {})
+        require_refinement(_all_names(self), refined)
+        return wrap(parts(self)[0], *_labels(self, refined))
+
+    def align_to(self, *names: Any) -> Any:
+        """A view with its axes in this order, and an axis of size 1 for each new name.
+
+        `...` stands for the axes that are not mentioned. The view is plain if the axes of the
+        dims do not stay in front and in order.
+
+        >>> x = as_folded_tensor([torch.ones(2, 4)], full_names=("doc", "word"))
+        >>> x.rename(..., "hidden").align_to(..., "head", "hidden").shape
+        torch.Size([1, 2, 1, 4])
+        """
+        data, layout, traits = parts(self)
+        order, axes = order_axes(self.names, names), len(layout.data_dims)
+        view = _reorder(data, order)
+        if [axis for axis, _ in order[:axes]] != list(range(axes)):
+            return view
+        features = tuple([name for _, name in order[axes:]])
+        require_distinct((*(layout.full_names or ()), *features))
+        return wrap(view, layout, traits._replace(feature_names=_or_none(features)))
+
+    def align_as(self, other: Any) -> Any:
+        """This tensor in the layout of `other`, each item's value repeated for its descendants.
+
+        Its dims must be among those of `other`, in order; without names, they are the
+        outermost. The feature axes stay, unless both tensors name all of theirs: then they are
+        ordered like those of `other`, with size 1 for the ones that this tensor lacks.
+
+        >>> x = as_folded_tensor([[1, 3], [5]], full_names=("doc", "word"))
+        >>> (x - x.mean("word").align_as(x)).to_nested_lists()
+        [[-1.0, 1.0], [0.0]]
+        """
+        if not isinstance(other, Carrier):
+            raise TypeError(f"align_as takes a FoldedTensor, not {type(other).__name__}")
+        data, layout, traits = parts(self)
+        target, theirs = layout_of(other), feature_names(other)
+        if traits.counted_in is not None and layout.full_names != target.full_names:
+            traits = traits._replace(counted_in=None)
+        if traits.feature_names:
+            require_distinct((*(target.full_names or ()), *traits.feature_names))
+        result = adopt(align(data, layout, target, traits.pad_value), target, traits)
+        if theirs and None not in theirs and None not in _features(self):
+            order = order_axes(_features(self), theirs)
+            axes = len(target.data_dims)
+            kept = [(axis, None) for axis in range(axes)]
+            moved = [(None if axis is None else axes + axis, name) for axis, name in order]
+            view = _reorder(parts(result)[0], [*kept, *moved])
+            return wrap(view, target, traits._replace(feature_names=theirs))
+        return result

@@ -1,0 +1,190 @@
+"""Reductions and scans by name. Padding never takes part, in any layout.
+
+`dim` is the name of the innermost dim, or a tuple of the innermost ones. A reduction removes
+them, and gives a plain tensor if none is left. With `keepdim`, each of their axes stays with
+size 1, so that the result broadcasts against a padded tensor.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..carrier import Carrier, Traits, adopt, computed, parts
+from ..layout import FoldedTensorLayout as Layout
+from ..ops.reduce import locate, reduce, scan, sort
+from ..ops.refold import from_leaves
+from ..structure import ROOT
+from .by_name import by_name, parent_of_innermost
+
+
+def _finish(
+    rows: Tensor, source: Layout, target: Layout | None, traits: Traits, keepdim: bool
+) -> Any:
+    if target is None:
+        return rows[(None,) * (len(source.data_dims) - 1)] if keepdim else rows[0]
+    if keepdim:
+        removed = sum([dim > target.data_dims[-1] for dim in source.data_dims])
+        rows = rows[(slice(None),) * len(target.data_dims) + (None,) * removed]
+        names = traits.feature_names
+        traits = Traits(feature_names=names and (None,) * removed + names)
+    return adopt(rows, target, computed(traits))
+
+
+def _reduce(
+    name: str, tensor: Carrier, dim: Any, keepdim: bool, dtype: Any = None, correction: float = 0
+) -> Any:
+    data, layout, traits = parts(tensor)
+    parent = parent_of_innermost(layout, dim, name)
+    target = None if parent == ROOT else layout.up_to(parent)
+    rows = reduce(
+        name, data if dtype is None else data.to(dtype), layout, parent, target, correction
+    )
+    return _finish(rows if dtype is None else rows.to(dtype), layout, target, traits, keepdim)
+
+
+def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
+    data, layout, traits = parts(tensor)
+    parent = parent_of_innermost(layout, dim, name)
+    target = None if parent == ROOT else layout.up_to(parent)
+    only_ranks = name.startswith("arg")
+    found = locate(data.detach() if only_ranks else data, layout, parent, target, "max" in name)
+    ranks = _finish(found[1], layout, target, traits, keepdim)
+    return ranks if only_ranks else (_finish(found[0], layout, target, traits, keepdim), ranks)
+
+
+def _scan(name: str, tensor: Carrier, dim: Any, dtype: Any) -> Any:
+    data, layout, traits = parts(tensor)
+    parent = parent_of_innermost(layout, dim, name)
+    result = scan(name, data if dtype is None else data.to(dtype), layout, parent)
+    return adopt(result if dtype is None else result.to(dtype), layout, computed(traits))
+
+
+def _correction(unbiased: bool | None, correction: float | None) -> float:
+    if unbiased is not None and correction is not None:
+        raise ValueError("give unbiased or correction, not both")
+    return (0 if unbiased is False else 1) if correction is None else correction
+
+
+class Reductions(Carrier):
+    @by_name
+    def sum(self, dim: Any, keepdim: bool = False, *, dtype: Any = None) -> Any:
+        """The sum over the named innermost dims; 0 of nothing.
+
+        >>> as_folded_tensor([[1, 2], [], [3]], full_names=("doc", "word")).sum("word")
+        FoldedTensor([3, 0, 3])
+        """
+        return _reduce("sum", self, dim, keepdim, dtype)
+
+    @by_name
+    def mean(self, dim: Any, keepdim: bool = False, *, dtype: Any = None) -> Any:
+        """Like `sum`. The mean of integers is a float."""
+        return _reduce("mean", self, dim, keepdim, dtype)
+
+    @by_name
+    def amax(self, dim: Any, keepdim: bool = False) -> Any:
+        """Like `sum`. The gradient of a tie goes to its first leaf."""
+        return _reduce("amax", self, dim, keepdim)
+
+    @by_name
+    def amin(self, dim: Any, keepdim: bool = False) -> Any:
+        """Like `amax`."""
+        return _reduce("amin", self, dim, keepdim)
+
+    @by_name
+    def max(self, dim: Any, keepdim: bool = False) -> Any:
+        """(`amax`, `argmax`), as `values` and `indices`."""
+        return torch.return_types.max(_locate("max", self, dim, keepdim))
+
+    @by_name
+    def min(self, dim: Any, keepdim: bool = False) -> Any:
+        """(`amin`, `argmin`), as `values` and `indices`."""
+        return torch.return_types.min(_locate("min", self, dim, keepdim))
+
+    @by_name
+    def argmax(self, dim: Any, keepdim: bool = False) -> Any:
+        """The rank of the first largest leaf within its parent; -1 of nothing.
+
+        >>> as_folded_tensor([[-3, -1], []], full_names=("doc", "word")).argmax("word")
+        FoldedTensor([ 1, -1])
+        """
+        return _locate("argmax", self, dim, keepdim)
+
+    @by_name
+    def argmin(self, dim: Any, keepdim: bool = False) -> Any:
+        """Like `argmax`."""
+        return _locate("argmin", self, dim, keepdim)
+
+    @by_name
+    def var(
+        self,
+        dim: Any,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        """Like `sum`. It is 0 where there are no more leaves than `correction`, by default 1."""
+        return _reduce("var", self, dim, keepdim, correction=_correction(unbiased, correction))
+
+    @by_name
+    def std(
+        self,
+        dim: Any,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        """The root of `var`. Where that is 0, so is the gradient."""
+        return _reduce("std", self, dim, keepdim, correction=_correction(unbiased, correction))
+
+    @by_name
+    def logsumexp(self, dim: Any, keepdim: bool = False) -> Any:
+        """Like `sum`; -inf of nothing."""
+        return _reduce("logsumexp", self, dim, keepdim)
+
+    @by_name
+    def any(self, dim: Any, keepdim: bool = False) -> Any:
+        """Like `sum`; false of nothing."""
+        return _reduce("any", self, dim, keepdim)
+
+    @by_name
+    def all(self, dim: Any, keepdim: bool = False) -> Any:
+        """Like `sum`; true of nothing."""
+        return _reduce("all", self, dim, keepdim)
+
+    @by_name
+    def softmax(self, dim: Any, dtype: Any = None) -> Any:
+        """Weights that add up to 1 in each parent, in the same layout; 0 if all are -inf.
+
+        >>> as_folded_tensor([[0, 0], [7]], full_names=("doc", "word")).softmax("word")
+        FoldedTensor([[0.5000, 0.5000],
+                      [1.0000, 0.0000]])
+        """
+        return _scan("softmax", self, dim, dtype)
+
+    @by_name
+    def log_softmax(self, dim: Any, dtype: Any = None) -> Any:
+        """The logarithm of `softmax`."""
+        return _scan("log_softmax", self, dim, dtype)
+
+    @by_name
+    def cumsum(self, dim: Any, *, dtype: Any = None) -> Any:
+        """The running sum, which starts anew in each parent."""
+        return _scan("cumsum", self, dim, dtype)
+
+    @by_name
+    def sort(self, dim: Any, descending: bool = False, *, stable: bool = True) -> Any:
+        """Each parent's leaves in stable order as `values`, and their ranks as `indices`.
+
+        >>> as_folded_tensor([[3, 1], [2]], full_names=("doc", "word")).sort("word").indices
+        FoldedTensor([[1, 0],
+                      [0, 0]])
+        """
+        data, layout, traits = parts(self)
+        values, ranks = sort(data, layout, parent_of_innermost(layout, dim, "sort"), descending)
+        values = adopt(from_leaves(values, layout, traits.pad_value), layout, traits)
+        return torch.return_types.sort((values, adopt(from_leaves(ranks, layout), layout)))

@@ -1,0 +1,165 @@
+"""Choosing items by the name of their dim. The lengths follow, and the pad value stays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ..carrier import Carrier, adopt, feature_names, layout_of, parts
+from ..dtypes import CODES
+from ..loader import load, reader
+from ..ops import select
+from ..ops.align import align
+from ..ops.export import split_items
+from ..ops.refold import from_leaves, leaves_of, refold
+from .by_name import by_name, named_dim
+
+
+def take(tensor: Carrier, chosen: select.Selection) -> Any:
+    data, layout, traits = parts(tensor)
+    depth, counted = chosen.structure.depth, traits.counted_in
+    if counted is not None:
+        ours, theirs = layout.full_names or (), counted.full_names or ()
+        # The items that spans count in go where the spans' parents go.
+        if ours[:depth] == theirs[:depth]:
+            counted = counted.with_structure(chosen.of(counted.structure).structure)
+        elif ours[depth - 1] in theirs:
+            counted = None
+        traits = traits._replace(counted_in=counted)
+    return adopt(*select.select(data, layout, chosen, traits.pad_value), traits)
+
+
+def _by_ranks(tensor: Carrier, dim: Any, index: Any) -> select.Selection:
+    layout = layout_of(tensor)
+    ranks, own = parts(index)[:2] if isinstance(index, Carrier) else (torch.as_tensor(index), None)
+    return select.by_ranks(layout, named_dim(layout, dim), ranks, own)
+
+
+class Selection(Carrier):
+    def _slice(self, cuts: Mapping[Any, slice]) -> Any:
+        """`x[{name: slice}]`."""
+        result = self
+        for name, cut in cuts.items():
+            layout, features = layout_of(result), feature_names(result) or ()
+            if name in features and isinstance(cut, slice):
+                data, _, traits = parts(result)
+                before = len(layout.data_dims) + features.index(name)
+                result = adopt(data[(slice(None),) * before + (cut,)], layout, traits)
+            else:
+                result = take(
+                    result, select.by_slice(layout.structure, named_dim(layout, name), cut)
+                )
+        return result
+
+    def filter(self, keep: Tensor) -> Any:
+        """The items of the innermost dim of `keep`, a folded boolean, where it is true.
+
+        A plain `keep` has the shape of `mask`. On another device, this waits for its values.
+
+        >>> x = as_folded_tensor([[1, 2, 3], [4]], full_names=("doc", "word"))
+        >>> x.filter(x % 2 == 1).to_nested_lists(), x.filter(x.sum("word") < 5).to_nested_lists()
+        ([[1, 3], []], [[4]])
+        """
+        layout = layout_of(self)
+        flags, own = (
+            parts(keep)[:2] if isinstance(keep, Carrier) else (torch.as_tensor(keep), layout)
+        )
+        if flags.dtype is not torch.bool or own.features_of(flags):
+            raise ValueError(
+                f"filter needs one boolean per item, not {flags.dtype} in {tuple(flags.shape)}"
+            )
+        name = own.full_names and own.full_names[-1]
+        dim = layout.dim(name if name and layout.full_names else len(own) - 1)
+        flags = align(flags, own, layout.up_to(dim).flattened(), 0)
+        return take(self, select.by_flags(layout.structure, dim, flags))
+
+    def flip(self, *dims: Any, **kwargs: Any) -> Any:
+        """Reverses each parent's items of the named dims.
+
+        >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).flip("word")
+        FoldedTensor([[2, 1],
+                      [3, 0]])
+        """
+        listed = dims if len(dims) > 1 else dims[0] if dims else kwargs.pop("dims", ())
+        return _flip(self, listed, **kwargs)
+
+    @by_name
+    def index_select(self, dim: Any, index: Any) -> Any:
+        """Each parent's items at these ranks, which count from the end if negative.
+
+        A plain `index` serves every parent. A folded one has a rank, or a list of ranks, for
+        each parent. For a dim that is not the innermost, the ranks decide the new lengths:
+        keep them on the CPU, or this waits for their device.
+
+        >>> x = as_folded_tensor([[1, 2, 3], [4, 5]], full_names=("doc", "word"))
+        >>> x.index_select("word", [-1, 0]).to_nested_lists()
+        [[3, 1], [5, 4]]
+        """
+        return take(self, _by_ranks(self, dim, index))
+
+    @by_name
+    def index_fill(self, dim: Any, index: Any, value: Any) -> Any:
+        """`value` at all the leaves of the items that `index_select` would choose."""
+        data, layout, traits = parts(self)
+        if not isinstance(value, Tensor) and not is_dynamo_compiling():
+            load([value], reader("[value]"), 1, CODES[data.dtype])  # The dtype must hold it.
+        return adopt(select.fill(data, layout, _by_ranks(self, dim, index), value), layout, traits)
+
+    @by_name
+    def squeeze(self, dim: Any) -> Any:
+        """Removes the named dims in which each parent has exactly one item."""
+        if not isinstance(dim, str):
+            result = self.squeeze(dim[0])
+            return result.squeeze(dim[1:]) if len(dim) > 1 else result
+        data, layout, traits = parts(self)
+        number = layout.dim(dim)
+        if (layout.structure.lengths(number) != 1).any():
+            return self
+        target = select.without_dim(layout, number)
+        if target is None:
+            return leaves_of(data, layout)[0]
+        return adopt(
+            refold(data, layout, target, traits.pad_value), target, traits._replace(counted_in=None)
+        )
+
+    @by_name
+    def size(self, dim: Any) -> Any:
+        """How many items of the named dim the batch has.
+
+        >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).size("word")
+        3
+        """
+        layout = layout_of(self)
+        return layout.structure.count(named_dim(layout, dim))
+
+    @by_name
+    def unbind(self, dim: Any) -> Any:
+        """One tensor per item of the named dim: folded if it is still nested, else plain.
+
+        >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).unbind("doc")
+        (tensor([1, 2]), tensor([3]))
+        """
+        data, layout, traits = parts(self)
+        number = named_dim(layout, dim)
+        axes = tuple(at - number - 1 for at in layout.data_dims if at > number)
+        traits, items = traits._replace(counted_in=None), []
+        for leaves, flat in split_items(data, layout, number):
+            if flat is not None:
+                inner = flat.refolded(axes)
+                leaves = adopt(from_leaves(leaves, inner, traits.pad_value), inner, traits)
+            items.append(leaves)
+        return tuple(items)
+
+
+def flip(self: Selection, dim: Any) -> Any:
+    names = (dim,) if isinstance(dim, str) else dim
+    if len(set(names)) < len(names):
+        raise ValueError(f"a name appears twice in {names}")
+    return self._slice({name: slice(None, None, -1) for name in names})
+
+
+_flip = by_name(flip)

@@ -1,0 +1,95 @@
+"""Reductions and scans over the leaves inside each item of a dim, which may be the root."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ..kernels import backend_for, portable
+from ..layout import FoldedTensorLayout as Layout
+from ..structure import ROOT
+from .refold import from_leaves, leaves_of
+
+_POOLED = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
+
+
+def require_real(data: Tensor, name: str) -> None:
+    if data.dtype.is_complex or data.dtype is torch.uint64:
+        raise ValueError(f"{name} by name does not take {data.dtype}; cast the tensor first")
+
+
+def _floats(data: Tensor, name: str) -> Tensor:
+    if data.dtype.is_floating_point:
+        return data
+    require_real(data, name)
+    return data.to(torch.get_default_dtype())
+
+
+def reduce(
+    name: str, data: Tensor, layout: Layout, dim: int, target: Layout | None, correction: float
+) -> Tensor:
+    """One row per item, laid out as `target`."""
+    backend = backend_for(data)
+    if name in _POOLED:
+        if not (data.dtype.is_complex and name in ("sum", "mean")):
+            require_real(data, name)
+        ranges = backend.item_ranges(layout, dim, data.device)
+        return backend.reduce(data, layout, ranges, target, _POOLED[name])
+    if name in ("any", "all"):
+        return backend.reduce_rows(name, data.bool(), layout, dim, target, 0)
+    if data.dtype.is_floating_point:
+        return backend.reduce_rows(name, data, layout, dim, target, correction)
+    # Large integers differ by less than float32 can show.
+    require_real(data, name)
+    result = backend.reduce_rows(name, data.double(), layout, dim, target, correction)
+    return result.to(torch.get_default_dtype())
+
+
+def locate(
+    data: Tensor, layout: Layout, dim: int, target: Layout | None, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """The max or min of each item, and its rank among the item's leaves; -1 if there is none."""
+    require_real(data, "max" if largest else "min")
+    backend = backend_for(data)
+    ranges = backend.item_ranges(layout, dim, data.device)
+    values, ranks = backend.locate(data, layout, ranges, target, largest)
+    return values, ranks if target is None else from_leaves(ranks, target)
+
+
+def scan(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
+    """`softmax`, `log_softmax` or `cumsum` inside each item."""
+    if name == "cumsum" and data.dtype.is_complex:
+        parts = torch.view_as_real(data.resolve_conj())
+        return torch.view_as_complex(scan(name, parts, layout, dim))
+    if name == "cumsum" and not data.dtype.is_floating_point:
+        return _integer_cumsum(data, layout, dim)
+    return backend_for(data).map_rows(name, _floats(data, name), layout, dim)
+
+
+def _first_leaves(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each leaf: its item, and the first leaf of that item."""
+    offsets = portable.compose(layout.structure, dim, layout.data_dims[-1], device)
+    owners = portable.parents_of(offsets, layout.leaves)
+    return owners, offsets[owners]
+
+
+def _integer_cumsum(data: Tensor, layout: Layout, dim: int) -> Tensor:
+    require_real(data, "cumsum")
+    values = leaves_of(data, layout).long()
+    # Differences of one long sum are exact, even where that sum wraps around.
+    running = values.cumsum(0)
+    sums = running - (running - values).index_select(0, _first_leaves(layout, dim, data.device)[1])
+    wrapped = ((sums - values) ^ sums) & (values ^ sums) < 0
+    torch._assert_async(~wrapped.any(), "a sum does not fit in int64")
+    return from_leaves(sums, layout)
+
+
+def sort(data: Tensor, layout: Layout, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    """The leaves of each item in stable order, and the rank that each had; both flat."""
+    require_real(data, "sort")
+    values = leaves_of(data, layout)
+    owners, first = _first_leaves(layout, dim, data.device)
+    order = values.argsort(dim=0, descending=descending, stable=True)
+    if dim != ROOT:
+        order = order.gather(0, owners[order].argsort(dim=0, stable=True))
+    return values.gather(0, order), order - first.view(-1, *[1] * (values.ndim - 1))

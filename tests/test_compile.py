@@ -1,0 +1,155 @@
+import gc
+import random
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
+
+from foldedtensor import Field, FoldedTensor, Spans, fold_collate
+from foldedtensor import as_folded_tensor as F
+
+collate = fold_collate(
+    {
+        "ids": Field(("doc", "word", "piece"), data_dims=("doc", "piece")),
+        "tags": Field(("doc", "word"), data_dims=("word",), pad_value=-100),
+        "spans": Spans(("doc", "span"), over="word"),
+    }
+)
+
+
+def batches(count):
+    rng = random.Random(0)
+
+    def sample(words):
+        ids = [[rng.randrange(9) for _ in range(rng.randint(0, 4))] for _ in range(words)]
+        spans = [sorted(rng.choices(range(words + 1), k=2)) for _ in range(rng.randint(1, 3))]
+        return {"ids": ids, "tags": list(map(len, ids)), "spans": spans}
+
+    for _ in range(count):
+        yield collate([sample(rng.randint(0, 12)) for _ in range(rng.randint(3, 8))])
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.score, self.tag = nn.Embedding(9, 6), nn.Linear(6, 1), nn.Linear(6, 5)
+
+    def forward(self, batch):
+        pieces = self.embed(batch["ids"]).refold("doc", "word", "piece")
+        words = pieces.pool("word", "mean").tanh()
+        weights = self.score(words).softmax("word")
+        docs = (weights * words).sum("word")
+        logits = self.tag(words + docs.align_as(words)).refold("word")
+        return cross_entropy(logits, batch["tags"]) + pieces.pool("doc", "max").mean()
+
+
+def loss_and_gradients(function, model, batch):
+    loss = function(batch)
+    return loss, *torch.autograd.grad(loss, list(model.parameters()))
+
+
+@pytest.fixture(autouse=True)
+def forget_compiled_code():
+    torch.compiler.reset()
+
+
+def test_a_whole_model_compiles_once_for_many_batches():
+    model, counter = Model(), CompileCounterWithBackend("inductor")
+    compiled = torch.compile(model, fullgraph=True, backend=counter)
+    for batch in batches(50):
+        torch.testing.assert_close(
+            loss_and_gradients(compiled, model, batch), loss_and_gradients(model, model, batch)
+        )
+    assert 1 <= counter.frame_count <= 3
+
+
+OPERATIONS = {
+    "spans": lambda h, batch: h.pool_spans(batch["spans"], over="word", mode="max"),
+    "scores": lambda h, batch: h.pool("word", scores=h[..., 0]),
+    "statistics": lambda h, batch: (
+        h.var("piece") + h.max("piece").values + h.logsumexp("piece").exp()
+    ),
+    "scans": lambda h, batch: h.cumsum("piece") + h.sort("piece").values,
+    "plain": lambda h, batch: h.with_data(h.as_tensor().flip(-1) * h.mask[..., None]).sum(-1),
+    "padding": lambda h, batch: h.refold(
+        "word", "piece", pad_value=2, padding_side="left", pad_to_multiple_of=2
+    ),
+    "names": lambda h, batch: (
+        torch.cat([h, h], -1).rename(..., "hidden").mean("hidden") * h.size(2)
+    ),
+    "in place": lambda h, batch: (h * 2).relu_().double(),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_folded_tensors_go_in_and_come_out(name):
+    embed = Model().embed
+    compiled = torch.compile(OPERATIONS[name], fullgraph=True, backend="aot_eager")
+    for batch in batches(3):
+        results = []
+        for function in (compiled, OPERATIONS[name]):
+            y = function(embed(batch["ids"]), batch)
+            assert type(y) is FoldedTensor
+            grads = torch.autograd.grad(y.refold(-1).sin().sum(), embed.weight)
+            results.append((y.as_tensor(), y.lengths[:], *grads))
+        torch.testing.assert_close(*results)
+
+
+def test_compiled_operands_must_still_agree():
+    add = torch.compile(lambda a, b: a + b, fullgraph=True, backend="aot_eager")
+    x = F([[1, 2], [3]], (1,))
+    assert add(x, F([[1, 1], [1]], (1,))).tolist() == [2, 3, 4]
+    with pytest.raises(RuntimeError, match="different lengths"):
+        add(x, F([[1], [1, 1]], (1,)))
+
+
+def test_an_operation_that_needs_the_host_breaks_the_graph_and_stays_right():
+    last = torch.compile(
+        lambda x: (x * 2)[{"w": slice(-1, None)}].flip("s") + 1, backend="aot_eager"
+    )
+    assert last(F([[1, 2], [3], []], full_names=("s", "w"))).to_nested_lists() == [[], [7], [5]]
+
+
+def test_compiled_calls_keep_no_input_alive():
+    compiled = torch.compile(lambda x: x.pool(0), fullgraph=True, backend="aot_eager")
+    compiled(F([[1.0, 2.0], [3.0]]))
+    x = F([[1.0], [2.0, 3.0]])
+    compiled(x)
+    alive = weakref.ref(x)
+    del x
+    gc.collect()
+    assert alive() is None
+
+
+def test_autocast():
+    model, (batch,) = Model(), batches(1)
+    expected = loss_and_gradients(model, model, batch)
+    found = loss_and_gradients(torch.autocast("cpu", torch.bfloat16)(model), model, batch)
+    torch.testing.assert_close(found, expected, rtol=0.05, atol=0.02)
+
+
+def test_training_after_inference_mode(backend):
+    model, (batch,), (same,) = Model(), batches(1), batches(1)
+    with torch.inference_mode():
+        model(batch)
+    torch.testing.assert_close(
+        loss_and_gradients(model, model, batch), loss_and_gradients(model, model, same)
+    )
+
+
+def test_checkpointing_and_torch_func():
+    model, (batch,) = Model(), batches(1)
+    expected = loss_and_gradients(model, model, batch)
+    found = loss_and_gradients(lambda b: checkpoint(model, b, use_reentrant=False), model, batch)
+    torch.testing.assert_close(found, expected)
+    functional = torch.func.grad(
+        lambda weights: torch.func.functional_call(model, weights, (batch,))
+    )
+    torch.testing.assert_close(
+        list(functional(dict(model.named_parameters())).values()), expected[1:]
+    )
