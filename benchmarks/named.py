@@ -87,7 +87,18 @@ def scattered(owners: Tensor, counts: Tensor, features: tuple[int, ...]) -> Reci
         weights = (x - spread(reduce(x.detach(), "amax"))).exp()
         return weights / spread(reduce(weights, "sum"))
 
+    ranks = torch.arange(len(owners)) - offsets_of(owners.bincount())[owners]
+
+    def locate(x: Tensor, how: str) -> tuple[Tensor, Tensor]:
+        values = reduce(x, how)
+        wins = x == spread(values.detach())
+        return values, reduce(ranks.view(-1, *[1] * len(features)).where(wins, len(owners)), "amin")
+
     return {
+        "max": lambda x: locate(x, "amax")[0],
+        "min": lambda x: locate(x, "amin")[0],
+        "argmax": lambda x: locate(x, "amax")[1],
+        "argmin": lambda x: locate(x, "amin")[1],
         "sum": lambda x: reduce(x, "sum"),
         "mean": lambda x: reduce(x, "sum") / counts,
         "amax": lambda x: reduce(x, "amax"),
@@ -114,7 +125,7 @@ def bags(offsets: Tensor, features: tuple[int, ...]) -> Recipes:
 
 
 def jagged(offsets: Tensor, lengths: Tensor, features: tuple[int, ...]) -> Recipes:
-    """Those of its operations on the jagged axis that have a backward, or need none."""
+    """Those of its operations on the jagged axis that have a right backward, or need none."""
     bounds = {"min_seqlen": int(lengths.min()), "max_seqlen": int(lengths.max())}
 
     def recipe(name: str) -> Callable[[Tensor], Tensor]:
@@ -123,11 +134,11 @@ def jagged(offsets: Tensor, lengths: Tensor, features: tuple[int, ...]) -> Recip
             result = getattr(torch.nested.nested_tensor_from_jagged(rows, offsets, **bounds), name)(
                 1
             )
-            return (result.values() if result.is_nested else result).view(-1, *features)
+            return result.view(-1, *features)
 
         return run
 
-    return {name: recipe(name) for name in ("amax", "amin", "argmax", "argmin", "softmax")}
+    return {name: recipe(name) for name in ("amax", "amin", "argmax", "argmin")}
 
 
 def contenders(name: str, lengths: Tensor, features: tuple[int, ...]) -> dict[str, Contender]:
@@ -137,9 +148,9 @@ def contenders(name: str, lengths: Tensor, features: tuple[int, ...]) -> dict[st
     leaves, rows = (sum(sizes), *features), (len(sizes), *features)
     # No two values tie, since the contenders share out a tie's gradient differently.
     data = torch.randperm(torch.Size(rows if name == "align_as" else leaves).numel()).float()
-    data = (data * 8 / len(data)).view(-1, *features)
+    data = (1 + data * 8 / len(data)).view(-1, *features)
     if name in ("any", "all"):
-        data = data > (7.99 if name == "any" else 0.01)
+        data = data > (8.99 if name == "any" else 1.01)
     per_leaf = name in ("softmax", "align_as")
     grad = torch.randn(leaves if per_leaf else rows)
     has_backward = name not in ("argmax", "argmin", "any", "all")

@@ -18,6 +18,8 @@ class Placement {
   Index leaves() const { return runs_->back(); }
   // Leaves and padding together.
   Index cells() const { return cells_; }
+  // Without padding, each leaf sits at its own number.
+  bool is_dense() const { return cells_ == leaves(); }
   // Where a leaf sits; the end of the tensor for one past the last leaf.
   Index position(Index leaf) const;
 

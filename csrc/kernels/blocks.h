@@ -35,15 +35,20 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
   Out* out = result.as<Out>();
   const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
   const Index most = width >= 64 ? 16 : 256;
-  const bool jumps =
-      !pooling.ranges.is_partition() && pooling.source.cells() == pooling.source.leaves();
+  const bool jumps = !pooling.ranges.is_partition() && pooling.source.is_dense();
+  const bool dense = pooling.source.is_dense() && pooling.target.is_dense();
   const auto kernel = [=](Index range, Index stop) {
     auto reducer = make();
     Placement::Cursor reader(pooling.source);
     RowWriter writer(out, pooling.target, width, range, stop);
     for (; range < stop; ++range) {
+      const Index begin = begins[range], end = ends[range], length = end - begin;
+      // Finding a few single values would cost more than reducing them.
+      if (std::is_same_v<Width, Fixed<1>> && dense && length > 0 && length <= most) {
+        reducer.add(Block<T>{in + begin, length, range, length, 0, 0}, writer.take(range, 1));
+        continue;
+      }
       Out* row = writer.row(range);
-      const Index begin = begins[range], end = ends[range];
       if (begin == end) {
         writer.zero(row, 1);
         reducer.empty(range);
@@ -57,7 +62,7 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
         if (jumps && leaf + count == end && range + 2 < stop) {
           ahead = (begins[range + 2] - leaf) * bytes;
         }
-        reducer.add(Block<T>{rows, count, range, end - begin, leaf - begin, ahead}, row);
+        reducer.add(Block<T>{rows, count, range, length, leaf - begin, ahead}, row);
         leaf += count;
       }
     }

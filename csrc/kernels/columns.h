@@ -76,4 +76,45 @@ struct Columns {
   }
 };
 
+// A single column of at most `kShortRow` leaves, as one vector whatever its length. The passes
+// read and write that many values, so those must exist, and the excess must be written again.
+constexpr Index kShortRow = 8;
+
+template <class Value>
+struct ShortColumn {
+  static constexpr Index kLanes = 1;
+  static constexpr Index stride = 1;
+
+  Index leaves;
+
+  template <class Visit>
+  void each(Visit visit) const {
+    FOLDED_LANES(at, kShortRow) visit(at, 0);
+  }
+
+  template <class Term>
+  void largest(Value (&best)[1], Term term) const {
+    const auto larger = [](Value a, Value b) { return b > a ? b : a; };
+    constexpr Value kLowest = std::numeric_limits<Value>::lowest();
+    best[0] = fold(kLowest, [&](Index at, Index) { return larger(kLowest, term(at, 0)); }, larger);
+  }
+
+  template <class Term>
+  void sum(Value (&sums)[1], Term term) const {
+    sums[0] = fold(Value{0}, term, [](Value a, Value b) { return Value(a + b); });
+  }
+
+ private:
+  template <class Term, class Join>
+  Value fold(Value nothing, Term term, Join join) const {
+    Value v[kShortRow];
+    const int count = leaves;
+    _Pragma("omp simd simdlen(8)") for (int at = 0; at < kShortRow; ++at) {
+      const Value value = term(at, 0);
+      v[at] = at < count ? value : nothing;
+    }
+    return join(join(join(v[0], v[4]), join(v[2], v[6])), join(join(v[1], v[5]), join(v[3], v[7])));
+  }
+};
+
 }  // namespace folded

@@ -19,6 +19,28 @@ struct Finder {
     return !(kLargest ? value <= best : value >= best) & (best == best);
   }
 
+  // The winner among single values, in two passes that both vectorise.
+  static int32_t search(const T* values, int32_t count) {
+    Value best = values[0];
+    int32_t first = count, first_nan = count;
+    if constexpr (kLargest) {
+#pragma omp simd reduction(max : best)
+      for (int32_t i = 0; i < count; ++i) best = Value(values[i]) > best ? Value(values[i]) : best;
+    } else {
+#pragma omp simd reduction(min : best)
+      for (int32_t i = 0; i < count; ++i) best = Value(values[i]) < best ? Value(values[i]) : best;
+    }
+#pragma omp simd reduction(min : first, first_nan)
+    for (int32_t i = 0; i < count; ++i) {
+      const Value value = values[i];
+      const int32_t if_best = value == best ? i : count, if_nan = value != value ? i : count;
+      first = if_best < first ? if_best : first;
+      first_nan = if_nan < first_nan ? if_nan : first_nan;
+    }
+    // Neither is found only if another thread is writing the values.
+    return std::min(first_nan < count ? first_nan : first, count - 1);
+  }
+
   void empty(Index range) { std::fill_n(ranks_of(range), Index(width), -1); }
 
   void add(const Block<T>& block, T* out) {
@@ -26,6 +48,12 @@ struct Finder {
       throw std::overflow_error("max and min locate values among at most 2**31 - 1 leaves");
     }
     int32_t* out_ranks = ranks_of(block.range);
+    if (std::is_same_v<Width, Fixed<1>> && block.count > 16) {
+      const int32_t at = search(block.rows, block.count);
+      if (block.first() || beats(block.rows[at], *out))
+        *out = block.rows[at], *out_ranks = block.rank + at;
+      return;
+    }
     each_tile(width, [&](Index at, auto tile) {
       Value best[tile];
       int32_t ranks[tile];

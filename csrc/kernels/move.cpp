@@ -43,14 +43,13 @@ struct Mover {
       copy(out + to * row, in + from * row, count * row, limit, in_limit);
       written = out + (to + count) * row;
     };
-    // Where a layout has no padding, a leaf sits at its own number.
-    if (target.cells() == target.leaves()) {
+    if (target.is_dense()) {
       source.each_run(leaf, end, [&](Index from, Index first, Index count) {
         copy(out + first * row, in + from * row, count * row, limit, in_limit);
       });
       return;
     }
-    if (source.cells() == source.leaves()) {
+    if (source.is_dense()) {
       target.each_run(leaf, end, write);
     } else {
       Placement::Cursor reader(source);

@@ -16,6 +16,7 @@ void apply_to_rows(const T* first, const T* second, T* out, const Pooling& pooli
     }
     RowWriter writer(out, kForm.output_per_row ? pooling.target : pooling.source, width, begin,
                      end);
+    const Index limit = pooling.source.position(offsets[stop]);
     Placement::Cursor leaves(pooling.source), rows(pooling.target);
     for (; row < stop; ++row) {
       const Index leaf = offsets[row], count = offsets[row + 1] - leaf;
@@ -28,7 +29,12 @@ void apply_to_rows(const T* first, const T* second, T* out, const Pooling& pooli
       const T* other =
           kForm.inputs < 2 ? first : second + (kForm.second_per_row ? rows.seek(row) * width : at);
       T* result = kForm.output_per_row ? writer.row(row) : writer.rows(leaf, count);
-      if constexpr (!std::is_same_v<Width, Fixed<1>>) {
+      if constexpr (std::is_same_v<Width, Fixed<1>>) {
+        if (count <= kShortRow && at + kShortRow <= limit) {
+          Formula::apply(ShortColumn<T>{count}, first + at, other, result, option);
+          continue;
+        }
+      } else {
         // Passing over a row tile by tile hides the stream from the processor's prefetching.
         prefetch_after(first + at, count * width);
         if (kForm.inputs == 2 && !kForm.second_per_row) prefetch_after(other, count * width);

@@ -29,7 +29,25 @@ struct Summer {
       };
       block.prefetch(row, tile);
       FOLDED_LANES(i, tile) sums[i] = term(0, i);
-      for (Index r = 1; r < block.count; ++r) {
+      Index r = 1;
+      if constexpr (std::is_same_v<Width, Fixed<1>>) {
+        if (block.count > 16) {
+          Partial sum = 0;
+#pragma omp simd reduction(+ : sum)
+          for (Index at = 1; at < block.count; ++at) sum += term(at, at);
+          sums[0] += sum;
+          r = block.count;
+        } else if (block.count <= 4) {
+          // Three more terms whatever the count, since a branch on that is often mispredicted.
+          const Index last = block.count - 1;
+          for (; r < 4; ++r) {
+            const Index at = std::min(r, last);
+            const Partial choices[] = {-Partial{0}, term(at, at)};
+            sums[0] += choices[r <= last];
+          }
+        }
+      }
+      for (; r < block.count; ++r) {
         row += width;
         block.prefetch(row, tile);
         FOLDED_LANES(i, tile) sums[i] += term(r, i);

@@ -73,12 +73,14 @@ class RowWriter {
     std::memset(static_cast<void*>(rows), 0, count * width_ * sizeof(T));
   }
 
- private:
+  // Rows whose position is already known.
   T* take(Index position, Index count) {
     skip_to(position);
     written_ = position + count;
     return data_ + position * width_;
   }
+
+ private:
   void skip_to(Index position) {
     if (position > written_) zero(data_ + written_ * width_, position - written_);
   }

@@ -23,6 +23,12 @@ struct Spreader {
   const void* coefficients;
   const Index* members;
 
+  static constexpr bool kRepeatsOneValue = kMap == Linear::Sum && std::is_same_v<Width, Fixed<1>>;
+
+  Value scale_of(const Sender<T>& sender) const {
+    return mean ? Value{1} / (sender.end - sender.begin) : Value{1};
+  }
+
   // Calls `use(i, value)` with each value of the tile that `sender` sends to `leaf`.
   template <class Tile, class Use>
   void send(const Sender<T>& sender, Index leaf, Index at, Tile tile, Use use) const {
@@ -35,7 +41,7 @@ struct Spreader {
         use(i, ranks[i] == rank ? value : Value{0});
       }
     } else {
-      Value scale = mean ? Value{1} / (sender.end - sender.begin) : Value{1};
+      Value scale = scale_of(sender);
       if constexpr (kMap == Linear::Weighted) {
         scale =
             static_cast<const Value*>(coefficients)[members[sender.range] + leaf - sender.begin];
@@ -74,6 +80,21 @@ void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, doub
   run(pooling.ranges.count(), bytes, pooling.threads, [=](Index range, Index stop) {
     const Index first = offsets[range], last = offsets[stop];
     if (!writes_leaves(pooling.ranges, range, stop)) return;
+    if (pooling.source.is_dense() && pooling.target.is_dense()) {
+      for (; range < stop; ++range) {
+        const Sender<T> sender{in + range * map.width, range, offsets[range], offsets[range + 1]};
+        const Index count = sender.end - sender.begin;
+        // Eight single values are one store, whatever the count; the next range covers the excess.
+        if (Map::kRepeatsOneValue && count <= 8 && sender.begin + 8 <= last) {
+          const T value = T(Compute<T>(*sender.row) * map.scale_of(sender));
+          FOLDED_LANES(i, 8) out[sender.begin + i] = value;
+          continue;
+        }
+        if (count == 0) continue;
+        map.write(out + sender.begin * map.width, sender.begin, count, &sender, Fixed<1>{});
+      }
+      return;
+    }
     Placement::Cursor reader(pooling.target);
     RowWriter writer(out, pooling.source, map.width, first, last);
     for (; range < stop; ++range) {

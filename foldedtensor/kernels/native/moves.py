@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ from ...padding import Number, encode_pad_value
 def lend(tensor: Tensor) -> Any:
     """A capsule over the tensor's values, in row-major order."""
     return _to_dlpack(tensor.contiguous().resolve_conj().resolve_neg())
+
+
+def tracked(function: type[Function]) -> Callable[..., Tensor]:
+    """`function.apply`, less its support for `torch.func`, which never reaches this backend."""
+    return super(Function, function).apply  # type: ignore[misc]
 
 
 def indexer(layout: Layout, device: torch.device) -> Tensor:
@@ -48,8 +54,11 @@ class _Move(Function):
         return move(grad, target, source, 0), None, None, None
 
 
+_tracked_move = tracked(_Move)
+
+
 def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
     encoded = encode_pad_value(pad, data.dtype)
     if data.requires_grad and is_grad_enabled():
-        return _Move.apply(data, source, target, encoded)
+        return _tracked_move(data, source, target, encoded)
     return move_rows(lend(data), source.geometry, target, encoded)

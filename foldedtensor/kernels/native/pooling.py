@@ -14,7 +14,7 @@ from ..._C import Linear
 from ...layout import FoldedTensorLayout as Layout
 from ...structure import Structure
 from ..spans import SpanBounds
-from .moves import lend
+from .moves import lend, tracked
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _REALS = frozenset((*_FLOATS, torch.int64, torch.int32, torch.uint8))
@@ -65,6 +65,9 @@ class _Linear(Function):
         return to_data, to_weights, None, None, None
 
 
+_tracked_linear = tracked(_Linear)
+
+
 def _run_linear(
     data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool
 ) -> Tensor:
@@ -76,8 +79,8 @@ def _run_linear(
 def linear(
     data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool = False
 ) -> Tensor:
-    tracked = data.requires_grad or (operand is not None and operand.requires_grad)
-    run = _Linear.apply if tracked and is_grad_enabled() else _run_linear
+    needs_grad = data.requires_grad or (operand is not None and operand.requires_grad)
+    run = _tracked_linear if needs_grad and is_grad_enabled() else _run_linear
     return run(data, operand, plan, kind, backwards)
 
 
@@ -112,6 +115,9 @@ class _Extreme(Function):
         return linear(grad, ranks, ctx.plan, Linear.CHOSEN, backwards=True), None, None, None
 
 
+_tracked_extreme = tracked(_Extreme)
+
+
 def plan_for(source: Layout, ranges: _C.Ranges, target: Layout | None) -> _C.Plan:
     return ranges, source.geometry, ranges.count() if target is None else target.geometry
 
@@ -132,7 +138,7 @@ def reduce(
         mean = linear(data, None, plan, Linear.MEAN)
         return mean if data.dtype in _FLOATS else mean.to(torch.get_default_dtype())
     if data.requires_grad and is_grad_enabled():
-        return _Extreme.apply(data, plan, mode == "max", [])
+        return _tracked_extreme(data, plan, mode == "max", [])
     values, _ = _C.extreme(lend(data), plan, mode == "max", False, get_num_threads())
     return _from_dlpack(values)
 
@@ -153,7 +159,7 @@ def locate(
 ) -> tuple[Tensor, Tensor]:
     plan, found = plan_for(source, ranges, target), list[Tensor]()
     if data.requires_grad and is_grad_enabled():
-        return _Extreme.apply(data, plan, largest, found), found[0].long()
+        return _tracked_extreme(data, plan, largest, found), found[0].long()
     known = data if data.dtype in _REALS else data.long()
     values, ranks = _C.extreme(lend(known), plan, largest, True, get_num_threads())
     return _from_dlpack(values).to(data.dtype), _from_dlpack(ranks).long()

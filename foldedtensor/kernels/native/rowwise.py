@@ -13,7 +13,7 @@ from ... import _C
 from ..._C import Linear
 from ...layout import FoldedTensorLayout as Layout
 from ...structure import Structure
-from .moves import lend, move
+from .moves import lend, move, tracked
 from .pooling import item_ranges, linear, plan_for
 
 _CPU = torch.device("cpu")
@@ -26,7 +26,7 @@ def _run(name: str, operands: tuple[Tensor, ...], plan: _C.Plan, option: float) 
 
 def _apply(data: Tensor, name: str, plan: _C.Plan, option: float = 0) -> Tensor:
     if data.requires_grad and is_grad_enabled():
-        return _Formula.apply(data, name, plan, option)
+        return _tracked_formula(data, name, plan, option)
     return _run(name, (data,), plan, option)
 
 
@@ -49,6 +49,9 @@ class _Formula(Function):
         else:
             result = _run(f"{name} backward", (ctx.saved_tensors[0], grad), plan, option)
         return result, None, None, None
+
+
+_tracked_formula = tracked(_Formula)
 
 
 def _differentiable_backward(
