@@ -203,9 +203,7 @@ def contenders(name: str, lengths: Tensor, features: tuple[int, ...]) -> dict[st
 
 
 def main() -> None:
-    print(
-        f"\n### Named operations on {LEAVES:,} leaves: our time, and our speed-up over the best peer\n"
-    )
+    print(f"\n### Named operations on {LEAVES:,} leaves: our time (speed-up over the best peer)\n")
     shapes = [(rows, features) for features in ((), (64,)) for rows in ROWS]
     columns = [f"Rows {rows}{' x 64' if features else ''}" for rows, features in shapes]
     print_row(["Operation", *columns, "Geometric mean"], header=True)

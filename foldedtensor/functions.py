@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .carrier import Carrier, adopt, feature_names, layout_of, parts, wrap
+from .devices import send
 from .layout import FoldedTensorLayout as Layout
 from .methods.selection import take
 from .ops.refold import from_leaves, leaves_of
@@ -123,9 +124,7 @@ def sort_batch_by_length(
         )
 
     lengths, order = lengths.sort(descending=True, stable=True)
-    restoration, permutation = (
-        x.to(tensor.device, non_blocking=not tensor.is_cpu) for x in (order.argsort(), order)
-    )
+    restoration, permutation = (send(x, tensor.device) for x in (order.argsort(), order))
     if isinstance(tensor, FoldedTensor):
         return reorder_batch(tensor, order), lengths, restoration, permutation
     return tensor.index_select(0, permutation), lengths, restoration, permutation

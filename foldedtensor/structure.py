@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch.compiler import is_dynamo_compiling
 
 from . import _C
+from .devices import send
 
 ROOT = -1
 """The parent of dim 0: the batch as a whole, which is a single item."""
@@ -110,13 +111,13 @@ class Structure:
         if device in self._offsets_on:
             return self._offsets_on[device]
         if is_dynamo_compiling():
-            return self._offsets_on[_CPU].to(device, non_blocking=True)
+            return send(self._offsets_on[_CPU], device)
         # A tensor made in inference mode could not be used for training later.
         with torch.inference_mode(False):
             if device == _CPU:
                 made = torch.from_numpy(self.offsets(self.depth - 2, self.depth - 1))
             else:
-                made = self.offsets_on(_CPU).to(device, non_blocking=True)
+                made = send(self.offsets_on(_CPU), device)
         if type(made) is torch.Tensor:  # Not a tracer's stand-in.
             self._offsets_on[device] = made
         return made

@@ -107,7 +107,8 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
             return compute(layout, data.device)
         with torch.inference_mode(False):
             result = compute(layout, data.device)
-        setattr(self, f"_{name}", result)
+        if type(result) is Tensor:  # Not a tracer's stand-in.
+            setattr(self, f"_{name}", result)
         return result
 
     def as_tensor(self) -> Tensor:

@@ -48,10 +48,11 @@ struct Bool {
 struct BFloat16 {
   uint16_t bits;
   BFloat16() = default;
-  explicit BFloat16(float value) {
+  explicit BFloat16(float value) : bits(encode(value)) {}
+  static uint16_t encode(float value) {
     const auto wide = bit_cast<uint32_t>(value);
     const uint32_t rounded = (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
-    bits = value != value ? 0x7FC0 : rounded;
+    return value != value ? 0x7FC0 : rounded;
   }
   operator float() const { return bit_cast<float>(uint32_t{bits} << 16); }
 };
@@ -59,7 +60,8 @@ struct BFloat16 {
 struct Float16 {
   uint16_t bits;
   Float16() = default;
-  explicit Float16(float value) {
+  explicit Float16(float value) : bits(encode(value)) {}
+  static uint16_t encode(float value) {
     const auto wide = bit_cast<uint32_t>(value);
     const int32_t size = wide & 0x7FFFFFFF;
     // Adding 0.5 leaves the multiples of 2^-24, which are the subnormals, in the low bits.
@@ -68,7 +70,7 @@ struct Float16 {
     int32_t narrow = size < (113 << 23) ? tiny : normal;
     narrow = narrow > 0x7C00 ? 0x7C00 : narrow;
     narrow = size > 0x7F800000 ? 0x7E00 : narrow;
-    bits = narrow | (wide >> 16 & 0x8000);
+    return narrow | (wide >> 16 & 0x8000);
   }
   operator float() const {
     const int32_t size = (bits & 0x7FFF) << 13;

@@ -34,7 +34,7 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
   const T* in = data.as<T>();
   Out* out = result.as<Out>();
   const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
-  const Index most = width >= 64 ? 16 : 256;
+  const Index most = width >= 64 ? 64 / Index(sizeof(T)) : 256;
   const bool jumps = !pooling.ranges.is_partition() && pooling.source.is_dense();
   const bool dense = pooling.source.is_dense() && pooling.target.is_dense();
   const auto kernel = [=](Index range, Index stop) {

@@ -74,7 +74,7 @@ struct Finder {
           ranks[i] = better ? rank : ranks[i];
         }
       }
-      FOLDED_LANES(i, tile) out[at + i] = T(best[i]), out_ranks[at + i] = ranks[i];
+      FOLDED_LANES(i, tile) store(out[at + i], best[i]), out_ranks[at + i] = ranks[i];
     });
   }
 };

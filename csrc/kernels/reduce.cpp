@@ -73,9 +73,9 @@ struct Summer {
     } else if (mean) {
       using Real = std::conditional_t<kInteger, double, Sum>;
       const Real count = length;
-      FOLDED_LANES(i, tile) out[i] = Out(Compute<Out>(Real(sums[i]) / count));
+      FOLDED_LANES(i, tile) store(out[i], Real(sums[i]) / count);
     } else {
-      FOLDED_LANES(i, tile) out[i] = Out(Compute<Out>(sums[i]));
+      FOLDED_LANES(i, tile) store(out[i], sums[i]);
     }
   }
 };

@@ -10,6 +10,16 @@ namespace folded {
 template <class T>
 using Compute = std::conditional_t<is_narrow_float<T>, float, T>;
 
+// Assigning a whole struct would keep a loop from being vectorised.
+template <class T>
+inline void store(T& out, Compute<T> value) {
+  if constexpr (is_narrow_float<T>) {
+    out.bits = T::encode(value);
+  } else {
+    out = value;
+  }
+}
+
 template <class Function>
 void with_float_type(DType dtype, Function&& function) {
   with_type_among<float, double, BFloat16, Float16>(dtype, function);

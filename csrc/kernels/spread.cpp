@@ -62,12 +62,12 @@ struct Spreader {
         for (Index s = 1; s < sender_count; ++s) {
           send(senders[s], leaf + r, at, tile, [&](Index i, Value value) { sums[i] += value; });
         }
-        FOLDED_LANES(i, tile) out[r * width + at + i] = T(sums[i]);
+        FOLDED_LANES(i, tile) store(out[r * width + at + i], sums[i]);
       });
     }
     for (Index r = distinct; r < count; ++r) {
       each_tile(width, [&](Index at, auto tile) {
-        FOLDED_LANES(i, tile) out[r * width + at + i] = out[at + i];
+        std::memcpy(out + r * width + at, out + at, tile * sizeof(T));
       });
     }
   }
@@ -86,8 +86,8 @@ void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, doub
         const Index count = sender.end - sender.begin;
         // Eight single values are one store, whatever the count; the next range covers the excess.
         if (Map::kRepeatsOneValue && count <= 8 && sender.begin + 8 <= last) {
-          const T value = T(Compute<T>(*sender.row) * map.scale_of(sender));
-          FOLDED_LANES(i, 8) out[sender.begin + i] = value;
+          const Compute<T> value = Compute<T>(*sender.row) * map.scale_of(sender);
+          FOLDED_LANES(i, 8) store(out[sender.begin + i], value);
           continue;
         }
         if (count == 0) continue;

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..devices import send
 from ..functions import leaf_counts, reorder_batch
 from ..tensor import FoldedTensor
 from .batch import Batch, folded_field
@@ -35,7 +36,7 @@ class SortByLength:
         result = Batch(
             {key: _reorder(key, x, order) for key, x in batch.items() if key != RESTORATION}
         )
-        restoration = order.argsort().to(tensor.device, non_blocking=True)
+        restoration = send(order.argsort(), tensor.device)
         result[RESTORATION] = restoration[batch.get(RESTORATION, ...)]
         return result
 
@@ -56,5 +57,5 @@ def _reorder(key: Any, value: Any, order: Tensor) -> Any:
     if isinstance(value, FoldedTensor):
         return reorder_batch(value, order)
     if isinstance(value, Tensor):
-        return value.index_select(0, order.to(value.device, non_blocking=True))
+        return value.index_select(0, send(order, value.device))
     return type(value)(value[at] for at in order.tolist())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..carrier import NO_TRAITS, Carrier, adopt, parts
+from ..devices import send
 from ..dims import Dim
 from ..dtypes import CODES
 from ..layout import FoldedTensorLayout as Layout
@@ -57,7 +58,7 @@ def _extra_leaves(values: Any, name: str, like: Tensor) -> Tensor:
             f"{name} must be a list of leaves of shape {tuple(like.shape[1:])}, "
             f"but has shape {tuple(values.shape)}"
         )
-    return values.to(like.device, non_blocking=True)
+    return send(values, like.device)
 
 
 class Windowing(Carrier):

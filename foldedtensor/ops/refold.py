@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..devices import send
 from ..kernels import backend_for
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
@@ -28,4 +29,4 @@ def from_leaves(leaves: Tensor, layout: Layout, pad: Number = 0) -> Tensor:
 
 def take_leaves(leaves: Tensor, index: Tensor | Integers) -> Tensor:
     """Rows by their numbers, which go to the device without a wait."""
-    return leaves.index_select(0, torch.as_tensor(index).to(leaves.device, non_blocking=True))
+    return leaves.index_select(0, send(torch.as_tensor(index), leaves.device))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ..devices import send
 from ..kernels import portable
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
@@ -110,7 +111,7 @@ def fill(data: Tensor, layout: Layout, chosen: Selection, value: Any) -> Tensor:
     """`value` at each leaf inside the chosen items."""
     dim, device = chosen.structure.depth - 1, data.device
     flags = torch.zeros(layout.structure.count(dim), dtype=torch.bool, device=device)
-    flags = flags.index_fill(0, chosen.items.to(device, non_blocking=True), True)
+    flags = flags.index_fill(0, send(chosen.items, device), True)
     offsets = portable.compose(layout.structure, dim, layout.data_dims[-1], device)
     flags = from_leaves(flags[portable.parents_of(offsets, layout.leaves)], layout)
     return data.masked_fill(flags.view(*flags.shape, *[1] * (data.ndim - flags.ndim)), value)

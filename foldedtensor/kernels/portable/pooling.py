@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...devices import send
 from ...layout import FoldedTensorLayout as Layout
 from ...structure import ROOT, Structure
 from ..spans import SpanBounds
@@ -35,7 +36,7 @@ def item_ranges(layout: Layout, dim: int, device: torch.device) -> Ranges:
 
 
 def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> Ranges:
-    structure, bounds = layout.structure, spans.bounds.to(device, non_blocking=True)
+    structure, bounds = layout.structure, send(spans.bounds, device)
     starts = compose(structure, spans.parent, spans.over, device)
     if spans.structure is None:
         parents = torch.zeros_like(bounds[:, 0])
