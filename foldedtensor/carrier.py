@@ -94,6 +94,11 @@ def computed(traits: Traits) -> Traits:
     return NO_TRAITS if traits.feature_names is None else Traits(feature_names=traits.feature_names)
 
 
+def rearranged(traits: Traits) -> Traits:
+    """The traits of a result that has the same values, on other feature axes."""
+    return Traits(traits.pad_value) if traits.pad_value else NO_TRAITS
+
+
 def relabel(tensor: Carrier, layout: Layout, traits: Traits) -> None:
     """Changes the names, in place."""
     tensor._layout, tensor._traits = layout, traits

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .carrier import Carrier, adopt, feature_names, layout_of, parts, wrap
 from .devices import send
+from .exact import concatenate, is_whole, require_unwrapped
 from .layout import FoldedTensorLayout as Layout
 from .methods.selection import take
 from .ops.refold import from_leaves, leaves_of
@@ -51,7 +52,13 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
         > 1
     ):
         raise ValueError(f"the feature axes have different names: {[x.names for x in listed]}")
-    kept = traits[0]._replace(counted_in=None)
+    kept, counted = traits[0], traits[0].counted_in
+    # Spans of several batches, or for other lengths, no longer count in the first's items.
+    if counted is not None and (
+        dim in (counted.full_names or ())
+        or any(other.counted_in not in (None, counted) for other in traits)
+    ):
+        kept = kept._replace(counted_in=None)
     if dim in (kept.feature_names or ()):
         return wrap(torch.cat(listed, listed[0].names.index(dim)), layouts[0], kept)
     return adopt(*join(datas, layouts, layouts[0].dim(dim), kept.pad_value), kept)
@@ -142,7 +149,7 @@ def flatten_tensors(tensors: Iterable[Tensor]) -> Tensor:
     torch.Size([10])
     """
     vectors = [_values(tensor).reshape(-1) for tensor in tensors]
-    return torch.cat(vectors) if vectors else torch.empty(0)
+    return concatenate(vectors) if vectors else torch.empty(0)
 
 
 def unflatten_tensors(vector: Tensor, shapes: Iterable[Any]) -> list[Tensor]:
@@ -191,6 +198,8 @@ def flat_dot(a: Tensor, b: Tensor) -> Tensor:
     if first.shape != second.shape:
         raise ValueError(f"one tensor has {first.numel()} values, and the other {second.numel()}")
     dtype = torch.promote_types(first.dtype, second.dtype)
-    if dtype.is_floating_point or dtype.is_complex:
+    if not is_whole(dtype):
         return torch.dot(first.to(dtype), second.to(dtype))
-    return (first.long() * second.long()).sum()
+    result = (first.long() * second.long()).sum()
+    require_unwrapped(result, torch.dot(first.double(), second.double()))
+    return result

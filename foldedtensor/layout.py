@@ -37,7 +37,15 @@ class FoldedTensorLayout(Sequence[list[int]]):
     ([3, 1], True, (2, 3))
     """
 
-    __slots__ = ("_geometry", "data_dims", "full_names", "padding", "positions", "structure")
+    __slots__ = (
+        "_geometry",
+        "data_dims",
+        "exported_offsets",
+        "full_names",
+        "padding",
+        "positions",
+        "structure",
+    )
 
     structure: Structure
     full_names: Names | None
@@ -70,6 +78,8 @@ class FoldedTensorLayout(Sequence[list[int]]):
         self._geometry: _C.Geometry | None = None
         # The last indexer that was computed with torch; never handed to users.
         self.positions: torch.Tensor | None = None
+        # The offsets last given to torch.nested, which pairs tensors only if theirs are one object.
+        self.exported_offsets: tuple[int, torch.Tensor] | None = None
 
     @staticmethod
     def of(lengths: Any, data_dims: Any, full_names: Any) -> FoldedTensorLayout:
@@ -153,6 +163,8 @@ class FoldedTensorLayout(Sequence[list[int]]):
     def _fixed_widths(
         self, pad_to: Mapping[Any, int], data_dims: tuple[int, ...]
     ) -> tuple[tuple[int, int], ...]:
+        if not isinstance(pad_to, Mapping):
+            raise ValueError(f"pad_to must map dims to widths, but is {pad_to!r}")
         widths = {self.dim(dim): check_size(n, "pad_to", 0) for dim, n in pad_to.items()}
         for dim in widths:
             if dim not in data_dims:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from . import _C
 from .dtypes import CODES, check_dtype
@@ -71,8 +72,16 @@ def encode_pad_value(value: Number, dtype: torch.dtype) -> bytes:
 
     It is held to the same rule as the data: a value that `dtype` cannot hold is an error.
     """
-    return b"" if value == 0 else _encode(value, dtype)
+    if is_dynamo_compiling():
+        from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+        value = value if isinstance(value, complex) else guard_scalar(value)
+    return b"" if value == 0 else _constant_bytes(value, dtype)
+
+
+def _constant_bytes(value: Number, dtype: torch.dtype) -> bytes:
+    return _encode(value, dtype)
 
 
 # What `torch.compiler.assume_constant_result` sets, without its import of the compiler.
-encode_pad_value._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_constant_bytes._dynamo_marked_constant = True  # type: ignore[attr-defined]

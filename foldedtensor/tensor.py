@@ -53,12 +53,10 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         mask: Tensor | None = None,
     ) -> FoldedTensor:
         layout = FoldedTensorLayout.of(lengths, data_dims, full_names)
-        if isinstance(data, Carrier):
-            data = parts(data)[0]
-        layout.features_of(data)
+        folded = _with_layout(data, layout)
         if not data.is_cpu and not is_dynamo_compiling():
             layout.structure.copy_to(data.device)
-        return wrap(data, layout)
+        return folded
 
     __torch_function__: Any = classmethod(dispatch)
 
@@ -122,14 +120,7 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         >>> x.with_data(torch.ones(2, 2, 5)).refold("word").shape
         torch.Size([3, 5])
         """
-        layout = layout_of(self)
-        if isinstance(data, Carrier):
-            data, other, _ = parts(data)
-            require_same_leaves(layout, other, data.device)
-        elif not isinstance(data, Tensor):
-            raise TypeError(f"with_data takes a tensor, not {type(data).__name__}")
-        layout.features_of(data)
-        return wrap(data, layout)
+        return _with_layout(data, layout_of(self))
 
     def to_nested_lists(self) -> list[Any]:
         """The leaves without padding.
@@ -248,6 +239,7 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
             if not same_lengths(layout, own, scores.device):
                 raise mismatch("the tensor and its scores have different lengths", layout, own)
             layout = own
+        scores = torch.as_tensor(scores)
         if layout.features_of(scores) not in ((), (1,)) or scores.is_complex():
             raise ValueError(
                 f"scores need one real value per leaf, in shape {layout.shape}, "
@@ -261,6 +253,16 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         data = copy.deepcopy(self.as_tensor().detach(), memo).requires_grad_(self.requires_grad)
         data.grad = copy.deepcopy(self.grad, memo)
         return adopt(data, self._layout, self._traits)
+
+
+def _with_layout(data: Tensor, layout: FoldedTensorLayout) -> FoldedTensor:
+    if isinstance(data, Carrier):
+        data, own, _ = parts(data)
+        require_same_leaves(layout, own, data.device)
+    elif not isinstance(data, Tensor):
+        raise TypeError(f"a tensor is expected, not {type(data).__name__}")
+    layout.features_of(data)
+    return wrap(data, layout)
 
 
 Carrier.public_class = FoldedTensor

@@ -82,6 +82,9 @@ OPERATIONS = {
     "names": lambda h, batch: (
         torch.cat([h, h], -1).rename(..., "hidden").mean("hidden") * h.size(2)
     ),
+    "operators": lambda h, batch: (
+        (1 - h) ** 2 + 2 / (2**h) + h.detach() // 2 + h.data * h.mT.shape[1]
+    ),
     "in place": lambda h, batch: (h * 2).relu_().double(),
 }
 
@@ -153,3 +156,19 @@ def test_checkpointing_and_torch_func():
     torch.testing.assert_close(
         list(functional(dict(model.named_parameters())).values()), expected[1:]
     )
+
+
+def test_each_pad_value_is_checked_and_used():
+    padded = torch.compile(
+        lambda x: x.refold(0, 1), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    for pad in (-100, -1, 0.5):
+        assert padded(F([[1.0, 2.0], [3.0]], (1,), pad_value=pad)).tolist() == [[1, 2], [3, pad]]
+
+
+def test_properties_of_an_input():
+    read = torch.compile(
+        lambda x: (x.shape, x.requires_grad, x.T), fullgraph=True, backend="aot_eager"
+    )
+    shape, tracked, transposed = read(F([[1, 2], [3], [4]]))
+    assert (shape, tracked, transposed.tolist()) == ((3, 2), False, [[1, 3, 4], [2, 0, 0]])

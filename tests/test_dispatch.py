@@ -73,6 +73,9 @@ def test_structure_goes(expression, h):
 
 PAIRS = """
 h + g; torch.add(h, other=g); h.clone().mul_(g); h == g; torch.where(h > 0, 1, g)
+h[..., g > 0]; h.clone().index_put_((g > 0,), WEIGHT[0, 0]); torch.dstack([h, g]); h.diff(append=g)
+torch.special.gammainc(h, g); torch.broadcast_tensors(h, g); torch.linalg.cross(h, g); h.dist(g)
+nnf.triplet_margin_loss(h, h, g); nnf.multilabel_soft_margin_loss(h, g); F(g, lengths=h.lengths)
 h.clone().copy_(g); h.lerp(h, g); nnf.l1_loss(h, g)
 h.masked_fill(g > 0, 0); h.masked_select(g > 0); h[g > 0]; h.clone().__setitem__(g > 0, 1)
 h.clone().__setitem__((..., 0), g[..., 0]); torch.cat([h, g], -1); torch.stack([h, g], -1)
@@ -113,11 +116,35 @@ def test_a_dim_cannot_land_on_another(h):
         lambda: h[..., 0] + per_sample,
         lambda: h[..., 0] + per_sample[:, 0],
         lambda: nnf.cross_entropy(h, h.argmax(-1)),
+        lambda: nnf.cross_entropy(h, h.softmax(-1)),
     ):
         with pytest.raises(ValueError, match="align_as"):
             call()
     centred = per_sample[:, None] - h
     assert centred.lengths is h.lengths and centred.pool("s").abs().max() < 1e-6
+
+
+def test_an_outer_dim_may_select_rows_or_give_their_classes():
+    x = F([[1.0, 3.0], [-2.0]], full_names=("s", "w"))
+    assert x[x.sum("w") > 0].tolist() == [[1, 3]]
+    assert nnf.nll_loss(x, x.argmax("w"), reduction="none").to_nested_lists() == [-3, 2]
+    assert (x / x.sum("w", True).expand_as(x)).to_nested_lists() == [[0.25, 0.75], [1]]
+
+
+@pytest.mark.parametrize(
+    "expression", expressions("h[:]; h[..., 0]; h.view(3, 3, 3); h.unsqueeze(-1); h.flip(2)")
+)
+def test_views_keep_the_pad_value(expression, h):
+    assert eval(expression, globals(), {"h": h.refold(pad_value=-100)}).pad_value == -100
+
+
+def test_a_tensor_that_is_resized_grows_and_turns_plain():
+    x = F([[1.0], [3.0]])
+    assert x.resize_(1000)[:2].tolist() == [1, 3] and type(x) is torch.Tensor
+    x = F([[1.0], [3.0]])
+    out = x.clone()
+    with pytest.warns(UserWarning, match="resized"):
+        assert type(torch.add(x, torch.ones(2, 5), out=out)) is torch.Tensor
 
 
 def test_losses_follow_their_target(h):
@@ -160,7 +187,7 @@ def test_moving_leaves_in_place_makes_a_tensor_plain(expression, h):
 def test_operations_in_place_relabel_nothing(h):
     plain = torch.zeros(3, 3, 3)
     assert plain.add_(h) is plain and torch.add(h, h, out=plain) is plain
-    assert type(plain) is torch.Tensor
+    assert torch.clamp_(input=plain, min=h) is plain and type(plain) is torch.Tensor
     assert h.add_(1).unsqueeze_(-1) is h and h.lengths == LENGTHS
 
 

@@ -121,3 +121,10 @@ def test_flat_tensors_cross_to_nested_ones_without_a_copy():
     assert back.lengths == x.lengths
     (back * 2).sum().backward()
     assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_nested_tensors_of_one_layout_pair_up_but_cannot_change_it():
+    x = F([[1, 2], [3]], (1,), ("s", "w"))
+    assert (x.to_nested_tensor() + (x * 2).to_nested_tensor()).values().tolist() == [3, 6, 9]
+    x.to_nested_tensor().offsets()[1] = 1
+    assert x.cumsum("w").tolist() == [1, 3, 3]

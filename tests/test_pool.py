@@ -169,6 +169,7 @@ def test_wrong_bounds(backend, span):
     ("call", "message"),
     [
         (lambda x: x.pool("s", "median"), "mode must be one of"),
+        (lambda x: x.pool_spans(F([(0, 1)] * 2, full_names="d"), over="w"), "share"),
         (lambda x: x.pool("nope"), "there is no dim 'nope'"),
         (lambda x: x.pool("s", "max", scores=x), "mode cannot be 'max'"),
         (lambda x: x.pool("s", scores=F([[1], [2, 3]])), "different lengths"),

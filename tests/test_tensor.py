@@ -98,3 +98,18 @@ def test_moving_keeps_the_layout(x):
 def test_pin_memory(x):
     pinned = x.pin_memory()
     assert pinned.is_pinned() and pinned.lengths is x.lengths and pinned.pad_value == -1
+
+
+def test_gradients_that_have_no_dense_values(x):
+    x.requires_grad_()
+    (first,) = torch.autograd.grad(x.sum("w").abs().sum(), x, create_graph=True)
+    (first * first).sum().backward()
+    assert not x.grad.any()
+    rows = torch.nn.functional.embedding(torch.tensor([4]), x[..., None].refold("w"), sparse=True)
+    assert torch.autograd.grad(rows.sum(), x)[0].tolist() == [[0] * 4, [1, 0, 0, 0]]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_cannot_keep_one_batchs_lengths(x):
+    with pytest.raises(RuntimeError, match="use torch"):
+        torch.jit.trace(lambda t: x.with_data(t).sum("w"), x.as_tensor())

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._C import DisableTorchFunctionSubclass
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import computed
+from ..carrier import Carrier, computed, parts
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
@@ -26,8 +26,7 @@ def dispatch(
 ) -> Any:
     """`__torch_function__`."""
     if is_dynamo_compiling():
-        with DisableTorchFunctionSubclass():
-            return ALL_RULES[rule_number(func)](func, args, kwargs or {})
+        return _trace(func, args, kwargs or {})
     rule = RULES.get(func, unknown)
     if rule is run_backward:
         return run_backward(func, args, kwargs or {})
@@ -48,3 +47,23 @@ def dispatch(
                         result._traits = computed(first._traits)  # type: ignore[attr-defined]
                 return result
         return rule(func, args, kwargs or {})
+
+
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, Carrier):
+        return parts(value)[0]
+    if type(value) in (list, tuple):
+        return type(value)([_unwrap(item) for item in value])
+    return value
+
+
+def _trace(func: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    """The same rule, but the function gets plain views: turning dispatch off is not enough for
+    the compiler, in operators and properties that torch writes in Python."""
+
+    def on_plain(*given: Any, **named: Any) -> Any:
+        plain = _unwrap(given)
+        result = func(*plain, **{key: _unwrap(value) for key, value in named.items()})
+        return given[0] if given and result is plain[0] else result
+
+    return ALL_RULES[rule_number(func)](on_plain, args, kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..carrier import Carrier, layout_of, relabel, traits_of
+from ..carrier import NO_TRAITS, Carrier, layout_of, rearranged, relabel, traits_of
 from .follow import (
     Args,
     Function,
@@ -33,16 +33,24 @@ def are_features(tensor: Carrier, axes: Any, added: int = 0) -> bool:
     return len(listed) > 0 and all(is_integer(axis) and axis % ndim >= first for axis in listed)
 
 
-def when(condition: Condition) -> Rule:
-    """The result follows the first operand if that is folded and meets the condition."""
+def when(condition: Condition, same_values: bool = False) -> Rule:
+    """The result follows the first operand if that is folded and meets the condition.
+
+    With `same_values`, it only moves or picks values, and so keeps the pad value.
+    """
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
         first = subject(args, kwargs)
         if isinstance(first, Carrier) and condition(first, args, kwargs):
-            return follow(first, func, args, kwargs)
+            traits = rearranged(traits_of(first)) if same_values else NO_TRAITS
+            return follow(first, func, args, kwargs, traits)
         return unknown(func, args, kwargs)
 
     return rule
+
+
+def view(condition: Condition) -> Rule:
+    return when(condition, same_values=True)
 
 
 def axis(position: int, *names: str, default: Any = None, added: int = 0) -> Condition:
@@ -129,6 +137,21 @@ def attends(query: Carrier, args: Args, kwargs: Kwargs) -> bool:
     return has_features(query, args, kwargs) and all(x.ndim <= query.ndim for x in tensors)
 
 
+_expand = view(adds_no_axis)
+
+
+def expand_as(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Values of an outer dim, expanded over the inner ones, take the deeper layout."""
+    tensor, other = args[0], argument(args, kwargs, 1, "other")
+    if (
+        isinstance(tensor, Carrier)
+        and isinstance(other, Carrier)
+        and broadcast_leader((tensor, other)) is other
+    ):
+        return follow(other, func, args, kwargs)
+    return _expand(func, args, kwargs)
+
+
 _reduce_extreme = when(axis(1))
 
 
@@ -152,12 +175,12 @@ def matmul(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return follow(leader, func, args, kwargs)
 
 
-def joins(added: int) -> Rule:
+def joins(added: int, default: int = 0) -> Rule:
     """`cat` adds no axis, and `stack` adds one."""
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
         folded = [x for x in argument(args, kwargs, 0, "tensors") if isinstance(x, Carrier)]
-        along = argument(args, kwargs, 1, "dim", "axis", default=0)
+        along = argument(args, kwargs, 1, "dim", "axis", default=default)
         if any(are_features(tensor, along, added) for tensor in folded):
             paired(folded)
             return follow(folded[0], func, args, kwargs)

@@ -57,13 +57,12 @@ def paired(operands: Iterable[Any]) -> Carrier | None:
 
 def unknown(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """The result is plain, and so is a folded tensor that it is written into."""
-    result = func(*args, **kwargs)
     if "out" in kwargs:
         out = kwargs["out"]
         for tensor in out if isinstance(out, tuple | list) else (out,):
             if isinstance(tensor, Carrier):
                 disown(tensor)
-    return result
+    return func(*args, **kwargs)
 
 
 def follow(
@@ -74,18 +73,29 @@ def follow(
     Results whose axes were reduced, cut or broadcast stay plain.
     """
     if kwargs and kwargs.get("out") is not None:
-        if paired((leader, kwargs["out"])) is not None and isinstance(kwargs["out"], Carrier):
-            return func(*args, **kwargs)
-        return unknown(func, args, kwargs)
+        return _follow_into(kwargs["out"], leader, func, args, kwargs)
     result = func(*args, **kwargs)
     if type(result) is Tensor:
         # An operand that is handed back keeps its class, whichever that is.
-        return args[0] if args and result is args[0] else _like(leader, result, traits)
+        first = subject(args, kwargs)
+        return first if result is first else _like(leader, result, traits)
     if isinstance(result, tuple | list):
         items = [_like(leader, item, traits) if type(item) is Tensor else item for item in result]
         if is_dynamo_compiling():
             return type(result)(items)
     return result
+
+
+def _follow_into(out: Any, leader: Carrier, func: Function, args: Args, kwargs: Kwargs) -> Any:
+    if not isinstance(out, Carrier):
+        return unknown(func, args, kwargs)
+    paired((leader, out))
+    shape = out.shape
+    try:
+        return func(*args, **kwargs)
+    finally:
+        if out.shape != shape:
+            disown(out)
 
 
 def _like(leader: Carrier, result: Tensor, traits: Traits) -> Tensor:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..carrier import Carrier
-from .follow import Args, Function, Kwargs, axes_of, follow, is_integer, paired
-from .leafwise import broadcast_leader
+from ..carrier import NO_TRAITS, Carrier, rearranged, traits_of
+from .follow import Args, Function, Kwargs, argument, axes_of, follow, is_integer
+from .leafwise import broadcast_leader, require_outer_axes
 
 
 def _is_mask(item: Any) -> bool:
@@ -20,22 +20,22 @@ def _is_basic(item: Any) -> bool:
     return item is None or item is Ellipsis or isinstance(item, slice) or is_integer(item)
 
 
+def _axes_used(items: Args) -> int:
+    counted = [item for item in items if item is not None and item is not Ellipsis]
+    return sum([item.ndim if _is_mask(item) else 1 for item in counted])
+
+
 def _spares_dims(tensor: Carrier, items: Args) -> bool:
     advanced = [item for item in items if not _is_basic(item)]
     # Several advanced indices may send their axes to the front.
     if len(advanced) > 1 or any(not isinstance(item, Tensor | list) for item in advanced):
         return False
-    used = sum(
-        item.ndim if _is_mask(item) else 1
-        for item in items
-        if item is not None and item is not Ellipsis
-    )
     spared = 0
     for item in items:
         if spared >= axes_of(tensor):
             break
         if item is Ellipsis:
-            spared += tensor.ndim - used
+            spared += tensor.ndim - _axes_used(items)
         elif isinstance(item, slice):
             spared += 1  # If it cuts the axis, the shape shows it.
         else:
@@ -46,8 +46,11 @@ def _spares_dims(tensor: Carrier, items: Args) -> bool:
 def _leader(tensor: Tensor, index: Any) -> Carrier | None:
     """The folded tensor whose layout `tensor[index]` has, if the shape allows."""
     items = index if isinstance(index, tuple) else (index,)
+    if len(items) > 1 and items[0] is Ellipsis and _axes_used(items) == tensor.ndim:
+        items = items[1:]
     if items and _is_mask(items[0]):
-        paired((tensor, items[0]))
+        if isinstance(tensor, Carrier) and isinstance(items[0], Carrier):
+            require_outer_axes(tensor, items[0])
         return None
     lookups = 0
     while lookups < len(items) and isinstance(items[lookups], Tensor):
@@ -63,7 +66,15 @@ def get_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(args[1], dict):
         return args[0]._slice(args[1])
     leader = _leader(args[0], args[1])
-    return func(*args) if leader is None else follow(leader, func, args, kwargs)
+    if leader is None:
+        return func(*args)
+    traits = rearranged(traits_of(leader)) if leader is args[0] else NO_TRAITS
+    return follow(leader, func, args, kwargs, traits)
+
+
+def put(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    _leader(argument(args, kwargs, 0, "input"), tuple(argument(args, kwargs, 1, "indices")))
+    return func(*args, **kwargs)
 
 
 def set_item(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -58,12 +58,27 @@ def masked(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return unknown(func, args, kwargs)
 
 
+def broadcasts(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """`broadcast_tensors`, whose results are about to be paired."""
+    broadcast_leader(args)
+    return func(*args, **kwargs)
+
+
+def require_outer_axes(tensor: Carrier, outer: Carrier) -> None:
+    """The leaves of `outer` must be the items of a dim of `tensor`, on the same leading axes."""
+    layout, own = layout_of(tensor), layout_of(outer)
+    dim = own.data_dims[-1]
+    require_same_leaves(
+        layout.up_to(dim) if dim in layout.data_dims else layout, own, tensor.device
+    )
+
+
 def class_loss(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """A loss that finds the classes on axis 1 of its input."""
     scores, target = subject(args, kwargs), argument(args, kwargs, 1, "target")
     if isinstance(scores, Carrier) and isinstance(target, Carrier):
-        paired((scores, target))
-        if axes_of(scores) > 1 and scores.ndim != target.ndim:
+        require_outer_axes(scores, target)
+        if axes_of(target) > 1:
             problem = "this loss would take a dim for its classes, so flatten both operands"
             raise mismatch(problem, layout_of(scores), layout_of(target))
     if isinstance(target, Carrier) and scores.ndim == target.ndim + 1:
@@ -116,6 +131,14 @@ def rearranges(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(args[0], Carrier):
         disown(args[0])
     return result
+
+
+def resizes(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Memory from the C++ kernels cannot grow, and torch would leave the tensor corrupt."""
+    tensor = args[0]
+    if isinstance(tensor, Carrier) and not tensor.untyped_storage().resizable():
+        tensor.data = tensor.clone()
+    return rearranges(func, args, kwargs)
 
 
 def embedding_bag(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import features, indexing, leafwise
 from .autograd import run_backward
-from .features import and_paired, axes_from, axis, both, in_place, when
+from .features import and_paired, axes_from, axis, both, in_place, view, when
 from .follow import Function, Rule, unknown
 
 _POINTWISE = """
@@ -30,6 +30,7 @@ _POINTWISE = """
     sqrt square sub subtract tan tanh true_divide trunc where xlogy
 
     alpha_dropout dropout
+    dist igamma igammac mvlgamma normal poisson polygamma
     celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
     relu6 rrelu selu silu softplus softshrink softsign tanhshrink threshold
 
@@ -40,25 +41,25 @@ _POINTWISE = """
     __abs__ __eq__ __ge__ __gt__ __invert__ __le__ __lt__ __ne__ __neg__ __pos__
 """
 _OPERATORS = "add and div floordiv lshift mod mul or pow rshift sub truediv xor"
-_SPECIAL = (
-    "entr erf erfc erfcx erfinv expit expm1 gammaln log1p log_ndtr logit ndtr ndtri xlog1py xlogy"
-)
+# Every function of `torch.special` is pointwise, except for these.
+_SPECIAL = set(torch.special.__all__) - {"log_softmax", "logsumexp", "softmax"}
 
-# The shape check that ends every rule is enough for `view` and `reshape`: in row-major
-# order, the same leading sizes hold the same leaves.
 _PER_LEAF = """
     bucketize embedding isin one_hot prelu view_as_complex view_as_real
     empty_like full_like ones_like rand_like randint_like randn_like zeros_like
-    reshape reshape_as view view_as
 """
 _COPIES = """
     bfloat16 bool byte cdouble cfloat char clone contiguous cpu cuda detach double float half
     int long resolve_conj resolve_neg short to type type_as xpu
 """
+_OF_PAIRED_FEATURES = """
+    bilinear cosine_embedding_loss multilabel_margin_loss multilabel_soft_margin_loss
+    pairwise_distance triplet_margin_loss triplet_margin_with_distance_loss
+"""
 _ALONG_FIRST_ARGUMENT = """
     all amax amin aminmax any argmax argmin count_nonzero cummax cummin cumprod cumsum
-    index_fill index_select log_softmax logcumsumexp logsumexp mean median nanmean nanmedian
-    nansum narrow prod select softmax softmin std std_mean sum unbind unflatten var var_mean
+    index_fill log_softmax logcumsumexp logsumexp mean median nanmean nanmedian
+    nansum prod softmax softmin std std_mean sum var var_mean
 """
 
 _SWAP = both(axis(1, "dim0", "axis0"), axis(2, "dim1", "axis1"))
@@ -70,31 +71,44 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     ("pin_memory", leafwise.pin),
     ("masked_scatter masked_select", leafwise.masked),
     ("cross_entropy multi_margin_loss nll_loss", leafwise.class_loss),
+    ("broadcast_tensors", leafwise.broadcasts),
+    ("index_put", indexing.put),
     ("embedding_bag", leafwise.embedding_bag),
+    # The shape check that ends every rule is enough here: in row-major order, the same leading
+    # sizes hold the same leaves.
+    ("reshape reshape_as view view_as", view(lambda *_: True)),
     ("linear", when(features.has_features)),
-    ("bilinear pairwise_distance", when(and_paired(features.has_features))),
+    (_OF_PAIRED_FEATURES, when(and_paired(features.has_features))),
     ("layer_norm rms_norm", when(features.normalizes_features)),
     ("scaled_dot_product_attention", when(features.attends)),
     ("pad", when(features.pads_features)),
-    ("permute", when(features.permutes_features)),
-    ("broadcast_to expand expand_as repeat tile", when(features.adds_no_axis)),
+    ("permute", view(features.permutes_features)),
+    ("broadcast_to expand repeat tile", view(features.adds_no_axis)),
+    ("expand_as", features.expand_as),
     ("__matmul__ bmm matmul mm mv", features.matmul),
     ("cat concat concatenate", features.joins(added=0)),
     ("stack", features.joins(added=1)),
+    ("hstack", features.joins(added=0, default=1)),
+    ("column_stack", features.joins(added=1, default=1)),
+    ("dstack", features.joins(added=1, default=2)),
     ("max min", features.extreme),
     (_ALONG_FIRST_ARGUMENT, when(axis(1))),
     ("argsort glu mode sort", when(axis(1, default=-1))),
-    ("chunk norm repeat_interleave split split_with_sizes tensor_split", when(axis(2))),
-    ("diff kthvalue topk", when(axis(2, default=-1))),
+    ("index_select narrow select unbind unflatten", view(axis(1))),
+    ("chunk repeat_interleave split split_with_sizes tensor_split", view(axis(2))),
+    ("norm", when(axis(2))),
+    ("kthvalue topk", when(axis(2, default=-1))),
+    ("diff", when(and_paired(axis(2, default=-1)))),
+    ("cross", when(and_paired(axis(2)))),
     ("normalize", when(axis(2, default=1))),
     ("gumbel_softmax", when(axis(4, default=-1))),
-    ("roll", when(axis(2, "dims"))),
-    ("flip", when(axes_from(1, "dims"))),
-    ("flatten", when(axis(1, "start_dim"))),
-    ("squeeze", when(axes_from(1, "dim", "axis"))),
-    ("unsqueeze", when(axis(1, added=1))),
-    ("swapaxes swapdims transpose", when(_SWAP)),
-    ("moveaxis movedim", when(both(axis(1, "source"), axis(2, "destination")))),
+    ("roll", view(axis(2, "dims"))),
+    ("flip", view(axes_from(1, "dims"))),
+    ("flatten", view(axis(1, "start_dim"))),
+    ("squeeze", view(axes_from(1, "dim", "axis"))),
+    ("unsqueeze", view(axis(1, added=1))),
+    ("swapaxes swapdims transpose", view(_SWAP)),
+    ("moveaxis movedim", view(both(axis(1, "source"), axis(2, "destination")))),
     ("gather scatter scatter_add", when(and_paired(axis(1)))),
     ("take_along_dim", when(and_paired(axis(2)))),
     ("cosine_similarity", when(and_paired(axis(2, default=1)))),
@@ -104,7 +118,8 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     ("squeeze_", in_place(axes_from(1, "dim", "axis"))),
     ("unsqueeze_", in_place(axis(1, added=1))),
     ("swapaxes_ swapdims_ transpose_", in_place(_SWAP)),
-    ("as_strided_ resize_ resize_as_ set_ t_", leafwise.rearranges),
+    ("as_strided_ set_ t_", leafwise.rearranges),
+    ("resize_ resize_as_", leafwise.resizes),
 ]
 
 
@@ -120,14 +135,15 @@ RULES: dict[Any, Rule] = {
     for namespace in (torch, Tensor, torch.nn.functional)
     if callable(getattr(namespace, spelling, None))
 }
-RULES |= {getattr(torch.special, name): leafwise.pointwise for name in _SPECIAL.split()}
+RULES |= {getattr(torch.special, name): leafwise.pointwise for name in sorted(_SPECIAL)}
 RULES |= {
     torch.linalg.norm: when(axis(2)),
     torch.linalg.vector_norm: when(axis(2)),
+    torch.linalg.cross: when(and_paired(axis(2, default=-1))),
     torch.linalg.vecdot: when(and_paired(axis(2, default=-1))),
     _accessor("real"): leafwise.per_leaf,
     _accessor("imag"): leafwise.per_leaf,
-    _accessor("mT"): when(lambda tensor, *_: features.are_features(tensor, -2)),
+    _accessor("mT"): view(lambda tensor, *_: features.are_features(tensor, -2)),
     _accessor("data"): leafwise.copy,
     _accessor("data", "__set__"): leafwise.set_data,
     Tensor.backward: run_backward,

@@ -77,13 +77,15 @@ def backend_for(data: Tensor) -> Backend:
 
     That is so under compilers and tracers, `torch.func` and forward-mode autograd.
     """
+    if is_dynamo_compiling():
+        return portable
+    if torch._C._is_tracing():
+        raise RuntimeError("torch.jit.trace would keep this batch's lengths; use torch.compile")
     if (
-        is_dynamo_compiling()
-        or type(data) is not Tensor
+        type(data) is not Tensor
         or not data.is_cpu
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
         or forward_ad._current_level >= 0
     ):
         return portable

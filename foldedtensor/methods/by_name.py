@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, Traits, feature_names, layout_of, parts, wrap
+from ..carrier import Carrier, feature_names, layout_of, parts, traits_of, wrap
 from ..dispatch import dispatch
 from ..layout import FoldedTensorLayout as Layout
 
@@ -60,7 +60,9 @@ def _keep_names(tensor: Carrier, result: Any, axes: Any) -> Any:
         gone = axes if isinstance(axes, tuple) else (axes,)
         names = tuple([name for at, name in enumerate(names) if first + at not in gone])
     fits = len(names) == result.ndim - first
-    return wrap(*parts(result)[:2], Traits(feature_names=names if fits else None))
+    return wrap(
+        *parts(result)[:2], traits_of(result)._replace(feature_names=names if fits else None)
+    )
 
 
 def named_dim(layout: Layout, name: Any) -> int:

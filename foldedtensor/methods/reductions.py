@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..carrier import Carrier, Traits, adopt, computed, parts
+from ..exact import cast_exactly
 from ..layout import FoldedTensorLayout as Layout
 from ..ops.reduce import locate, reduce, scan, sort
 from ..ops.refold import from_leaves
@@ -42,7 +43,9 @@ def _reduce(
     rows = reduce(
         name, data if dtype is None else data.to(dtype), layout, parent, target, correction
     )
-    return _finish(rows if dtype is None else rows.to(dtype), layout, target, traits, keepdim)
+    return _finish(
+        rows if dtype is None else cast_exactly(rows, dtype), layout, target, traits, keepdim
+    )
 
 
 def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
@@ -59,13 +62,13 @@ def _scan(name: str, tensor: Carrier, dim: Any, dtype: Any) -> Any:
     data, layout, traits = parts(tensor)
     parent = parent_of_innermost(layout, dim, name)
     result = scan(name, data if dtype is None else data.to(dtype), layout, parent)
-    return adopt(result if dtype is None else result.to(dtype), layout, computed(traits))
+    return adopt(result if dtype is None else cast_exactly(result, dtype), layout, computed(traits))
 
 
 def _correction(unbiased: bool | None, correction: float | None) -> float:
     if unbiased is not None and correction is not None:
         raise ValueError("give unbiased or correction, not both")
-    return (0 if unbiased is False else 1) if correction is None else correction
+    return int(unbiased is None or bool(unbiased)) if correction is None else correction
 
 
 class Reductions(Carrier):

@@ -35,7 +35,11 @@ def to_arrow(data: Tensor, layout: Layout) -> Any:
 def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
     """One row per item of `dim`. Flat data is not copied."""
     structure, leaf = layout.structure, layout.data_dims[-1]
-    offsets = portable.compose(structure, dim, leaf, data.device)
+    known, offsets = layout.exported_offsets or (None, data)
+    if known != dim or offsets.device != data.device:
+        with torch.inference_mode(False):
+            offsets = portable.compose(structure, dim, leaf, data.device).clone()
+        layout.exported_offsets = dim, offsets
     # torch would wait for the device to find these.
     lengths = np.diff(structure.offsets(dim, leaf))
     longest = int(lengths.max(initial=0))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..exact import require_computable
 from ..kernels import Backend, backend_for
 from ..layout import FoldedTensorLayout as Layout
 from .spans import SpanBounds
@@ -55,15 +56,11 @@ def _reduce(
     scores: Tensor | None,
 ) -> Tensor:
     check_mode(mode)
-    dtype = data.dtype
-    if dtype is torch.uint64 or (
-        dtype.is_complex and (mode in ("max", "min") or scores is not None)
-    ):
-        raise ValueError(f"this pooling does not take {dtype}; cast the tensor first")
+    require_computable(data, "this pooling", scores is None and mode not in ("max", "min"))
     if scores is None:
         return backend.reduce(data, layout, ranges, target, mode)
     if mode != "mean":
         raise ValueError(f"scores give a weighted mean, so mode cannot be {mode!r}")
-    if not dtype.is_floating_point:
+    if not data.dtype.is_floating_point:
         data = data.to(torch.get_default_dtype())
     return backend.attend(data, layout, ranges, target, scores)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..exact import cast_exactly, require_computable
 from ..kernels import backend_for, portable
 from ..layout import FoldedTensorLayout as Layout
 from ..structure import ROOT
@@ -13,35 +14,24 @@ from .refold import from_leaves, leaves_of
 _POOLED = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 
 
-def require_real(data: Tensor, name: str) -> None:
-    if data.dtype.is_complex or data.dtype is torch.uint64:
-        raise ValueError(f"{name} by name does not take {data.dtype}; cast the tensor first")
-
-
-def _floats(data: Tensor, name: str) -> Tensor:
-    if data.dtype.is_floating_point:
-        return data
-    require_real(data, name)
-    return data.to(torch.get_default_dtype())
-
-
 def reduce(
     name: str, data: Tensor, layout: Layout, dim: int, target: Layout | None, correction: float
 ) -> Tensor:
     """One row per item, laid out as `target`."""
     backend = backend_for(data)
     if name in _POOLED:
-        if not (data.dtype.is_complex and name in ("sum", "mean")):
-            require_real(data, name)
+        require_computable(data, name, complex_too=name in ("sum", "mean"))
         ranges = backend.item_ranges(layout, dim, data.device)
         return backend.reduce(data, layout, ranges, target, _POOLED[name])
     if name in ("any", "all"):
         return backend.reduce_rows(name, data.bool(), layout, dim, target, 0)
+    require_computable(data, name)
     if data.dtype.is_floating_point:
         return backend.reduce_rows(name, data, layout, dim, target, correction)
     # Large integers differ by less than float32 can show.
-    require_real(data, name)
-    result = backend.reduce_rows(name, data.double(), layout, dim, target, correction)
+    result = backend.reduce_rows(
+        name, cast_exactly(data, torch.float64), layout, dim, target, correction
+    )
     return result.to(torch.get_default_dtype())
 
 
@@ -49,7 +39,7 @@ def locate(
     data: Tensor, layout: Layout, dim: int, target: Layout | None, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """The max or min of each item, and its rank among the item's leaves; -1 if there is none."""
-    require_real(data, "max" if largest else "min")
+    require_computable(data, "max" if largest else "min")
     backend = backend_for(data)
     ranges = backend.item_ranges(layout, dim, data.device)
     values, ranks = backend.locate(data, layout, ranges, target, largest)
@@ -58,12 +48,15 @@ def locate(
 
 def scan(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
     """`softmax`, `log_softmax` or `cumsum` inside each item."""
-    if name == "cumsum" and data.dtype.is_complex:
+    require_computable(data, name, complex_too=name == "cumsum")
+    if data.dtype.is_complex:
         parts = torch.view_as_real(data.resolve_conj())
         return torch.view_as_complex(scan(name, parts, layout, dim))
-    if name == "cumsum" and not data.dtype.is_floating_point:
+    if data.dtype.is_floating_point:
+        return backend_for(data).map_rows(name, data, layout, dim)
+    if name == "cumsum":
         return _integer_cumsum(data, layout, dim)
-    return backend_for(data).map_rows(name, _floats(data, name), layout, dim)
+    return scan(name, cast_exactly(data, torch.float64), layout, dim).to(torch.get_default_dtype())
 
 
 def _first_leaves(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -74,7 +67,6 @@ def _first_leaves(layout: Layout, dim: int, device: torch.device) -> tuple[Tenso
 
 
 def _integer_cumsum(data: Tensor, layout: Layout, dim: int) -> Tensor:
-    require_real(data, "cumsum")
     values = leaves_of(data, layout).long()
     # Differences of one long sum are exact, even where that sum wraps around.
     running = values.cumsum(0)
@@ -86,7 +78,7 @@ def _integer_cumsum(data: Tensor, layout: Layout, dim: int) -> Tensor:
 
 def sort(data: Tensor, layout: Layout, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     """The leaves of each item in stable order, and the rank that each had; both flat."""
-    require_real(data, "sort")
+    require_computable(data, "sort")
     values = leaves_of(data, layout)
     owners, first = _first_leaves(layout, dim, data.device)
     order = values.argsort(dim=0, descending=descending, stable=True)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..devices import send
+from ..exact import cast_exactly, concatenate, require_integers
 from ..kernels import portable
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
@@ -71,10 +72,7 @@ def by_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> Sel
     A plain `index` serves every parent. One with a layout `own` has a rank, or a list of
     ranks, for each parent.
     """
-    if index.numel() and (
-        index.is_floating_point() or index.is_complex() or index.dtype is torch.bool
-    ):
-        raise ValueError(f"an index must hold integers, but holds {index.dtype}")
+    require_integers(index, "an index")
     structure, device = layout.structure, index.device
     ranks = index.long() if own is None else leaves_of(index.long(), own)
     if ranks.ndim > 1:
@@ -114,6 +112,8 @@ def fill(data: Tensor, layout: Layout, chosen: Selection, value: Any) -> Tensor:
     flags = flags.index_fill(0, send(chosen.items, device), True)
     offsets = portable.compose(layout.structure, dim, layout.data_dims[-1], device)
     flags = from_leaves(flags[portable.parents_of(offsets, layout.leaves)], layout)
+    if isinstance(value, Tensor):
+        value = cast_exactly(value, data.dtype)
     return data.masked_fill(flags.view(*flags.shape, *[1] * (data.ndim - flags.ndim)), value)
 
 
@@ -142,7 +142,7 @@ def join(
         runs(starts.ravel(), lengths.ravel()), _with_lengths(first.structure, dim, lengths.sum(1))
     )
     index, structure = chosen.inside(inner)
-    leaves = torch.cat([leaves_of(*pair) for pair in zip(tensors, layouts, strict=True)])
+    leaves = concatenate([leaves_of(*pair) for pair in zip(tensors, layouts, strict=True)])
     target = first.with_structure(structure)
     return from_leaves(leaves if dim == 0 else take_leaves(leaves, index), target, pad), target
 

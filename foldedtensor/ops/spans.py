@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..dims import Names
+from ..exact import require_integers
 from ..kernels.spans import SpanBounds
 from ..layout import FoldedTensorLayout as Layout
 from ..structure import ROOT
@@ -23,10 +24,7 @@ def shared_names(spans: Names, counted: Names, over: int) -> list[str]:
 
 
 def _checked(bounds: Tensor, axes: int | None) -> Tensor:
-    if bounds.numel() and (
-        bounds.is_floating_point() or bounds.is_complex() or bounds.dtype is torch.bool
-    ):
-        raise ValueError(f"spans must hold integers, but hold {bounds.dtype}")
+    require_integers(bounds, "spans")
     if axes is not None and bounds.ndim == axes and bounds.numel() == 0:
         # Lists without any span cannot show that a span has two bounds.
         return bounds.new_empty((*bounds.shape, 2), dtype=torch.int64)
@@ -54,7 +52,7 @@ def folded_bounds(
     shared = shared_names(own_names, names, over)
     if counted_in is not None:
         _require_counted_in(counted_in, own_names, shared, layout, over, spans.device)
-    if not shared and len(own) > 1:
+    if not shared:
         raise ValueError(
             f"folded spans count from a dim that they share with the tensor, outside "
             f"{layout.label(over)}, but their dims are {own.full_names} and its dims are "

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldedtensor import as_folded_tensor as F
+from foldedtensor import cat, flat_dot
 
 from .. import reference as ref
 
@@ -189,3 +190,22 @@ def test_memory_follows_the_leaves():
     for name in (*REDUCTIONS, *SCANS, "flip"):
         assert getattr(x, name)("w").shape == (10**6,)
     assert x.sum("w").align_as(x).shape == x.sort("w").values.shape == (10**6,)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: F([[0.5]], full_names=SW).to(torch.float8_e4m3fn).sum("w"),
+        lambda: F([[0.5]], full_names=SW).to(torch.float8_e4m3fn).argmax("w"),
+        lambda: F([[0.5]], full_names=SW).to(torch.float8_e4m3fn).pool("s", "first"),
+        lambda: F([[1, 2]], full_names=SW).mean("w", dtype=torch.int64),
+        lambda: F([[200, 200]], full_names=SW).sum("w", dtype=torch.uint8),
+        lambda: F([[2**53 + 1, 2**53 + 3]], full_names=SW).var("w"),
+        lambda: F([[1]], full_names=SW).index_fill("w", [0], torch.tensor(2.7)),
+        lambda: cat([F([2**24 + 1], full_names="s"), F([0.5], full_names="s")], "s"),
+        lambda: flat_dot(torch.tensor([2**62]), torch.tensor([4])),
+    ],
+)
+def test_a_result_that_would_be_wrong_is_an_error(call):
+    with pytest.raises((ValueError, RuntimeError), match=r"does not (take|fit)"):
+        call()

@@ -17,6 +17,11 @@ from ...padding import Number, encode_pad_value
 
 def lend(tensor: Tensor) -> Any:
     """A capsule over the tensor's values, in row-major order."""
+    # Autograd may pass a gradient in a form that has no values to point at.
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+    elif tensor.is_sparse:
+        tensor = tensor.to_dense()
     return _to_dlpack(tensor.contiguous().resolve_conj().resolve_neg())
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...devices import send
+from ...exact import is_whole, require_unwrapped
 from ...layout import FoldedTensorLayout as Layout
 from ...structure import ROOT, Structure
 from ..spans import SpanBounds
@@ -93,7 +94,7 @@ def reduce(
     data: Tensor, source: Layout, ranges: Ranges, target: Layout | None, mode: str
 ) -> Tensor:
     rows = as_rows(data, source)
-    whole = not (data.is_floating_point() or data.is_complex())
+    whole = is_whole(data.dtype)
     if mode in ("first", "last"):
         chosen = ranges.begins if mode == "first" else ranges.ends - 1
         result = _pick(merges.widen(rows), chosen[:, None], ranges).to(data.dtype)
@@ -103,9 +104,7 @@ def reduce(
     elif whole and mode == "sum":
         result = _sum(rows, ranges, torch.int64)
         if data.dtype is torch.int64:
-            # A wrapped sum is a multiple of 2**64 away from the approximate one.
-            fits = (_sum(rows, ranges, torch.float32) - result).abs() < 2.0**63
-            torch._assert_async(fits.all(), "a sum does not fit in int64")
+            require_unwrapped(result, _sum(rows, ranges, torch.float32))
     else:
         result = _sum(rows, ranges, torch.float64 if whole else merges.widen(rows).dtype)
         if mode == "mean":

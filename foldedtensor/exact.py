@@ -1,0 +1,49 @@
+"""Refusals of dtypes and casts that would change values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+
+def is_whole(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def require_computable(data: Tensor, operation: str, complex_too: bool = False) -> None:
+    dtype = data.dtype
+    if dtype.is_floating_point and dtype.itemsize > 1:
+        return
+    if dtype.is_floating_point or dtype is torch.uint64 or (dtype.is_complex and not complex_too):
+        raise ValueError(f"{operation} does not take {dtype}; cast the tensor first")
+
+
+def require_integers(index: Tensor, name: str) -> None:
+    """An empty list is no evidence of a wrong dtype."""
+    dtype = index.dtype
+    if index.numel() and (not is_whole(dtype) or dtype in (torch.bool, torch.uint64)):
+        raise ValueError(f"{name} must hold integers that fit in int64, not {dtype}")
+
+
+def cast_exactly(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Floats may round to other floats; no other value may change."""
+    cast = values.to(dtype)
+    if values.dtype != dtype and (is_whole(values.dtype) or is_whole(dtype)):
+        back = (cast.real if cast.is_complex() else cast).to(values.dtype)
+        torch._assert_async((back == values).all(), f"a value does not fit in {dtype}")
+    return cast
+
+
+def concatenate(tensors: Sequence[Tensor]) -> Tensor:
+    dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+    return torch.cat([cast_exactly(tensor, dtype) for tensor in tensors])
+
+
+def require_unwrapped(result: Tensor, approximate: Tensor) -> None:
+    """An int64 sum that wrapped around is a multiple of 2**64 away from its float estimate."""
+    torch._assert_async(
+        ((approximate - result).abs() < 2.0**63).all(), "a sum does not fit in int64"
+    )
