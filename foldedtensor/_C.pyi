@@ -83,6 +83,18 @@ def per_row(
 ) -> _Capsule: ...
 
 @final
+class ArrowTable:
+    def __init__(self, stream: _Capsule, /) -> None: ...
+
+class ArrowRows:
+    def __init__(
+        self, table: ArrowTable, order: ArrowTable | None, chosen: Sequence[int] | None, /
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    def runs(self) -> list[tuple[int, int, int]]:
+        """(chunk, begin, end) for each stretch of adjacent rows; empty chunks do not count."""
+
+@final
 class Field:
     def __init__(
         self,

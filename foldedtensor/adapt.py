@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from . import _C
+from .arrow import as_rows
 from .carrier import Carrier, parts
 from .kernels.native import lend
 from .ops.refold import leaves_of
@@ -33,7 +34,7 @@ def as_record(item: Any) -> dict[Any, Any] | None:
 
 
 def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
-    """A list, dict, number, array or None; `...` if the item is none of these.
+    """A list, dict, number, array, Arrow rows or None; `...` if the item is none of these.
 
     A tensor of numbers gives (capsule, tensor, live), where `live` says that torch has to
     join it in, to keep its graph or its device.
@@ -50,8 +51,8 @@ def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
         return _adapt_array(item, wants_numbers)
     if isinstance(item, np.generic):
         return ...
-    if hasattr(item, "to_pylist"):
-        return item.to_pylist()
+    if (rows := as_rows(item)) is not None:
+        return rows
     if isinstance(item, Sequence):
         return _listed(item)
     if hasattr(item, "__array__"):

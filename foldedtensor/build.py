@@ -34,7 +34,7 @@ def as_folded_tensor(
     pad_value: Number = 0,
     missing: Any = UNSET,
 ) -> FoldedTensor:
-    """A folded tensor from nested sequences, with arrays or tensors at any level.
+    """A folded tensor from nested sequences, with arrays, tensors or Arrow data at any level.
 
     The last of `full_names`, or else of `data_dims`, is the innermost dim. With neither,
     every list level is a dim, and so is an array's first axis. Levels below the dims are

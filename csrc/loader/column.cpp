@@ -12,7 +12,7 @@ Column::Column(int dims, std::optional<DType> dtype, bool even_features)
   levels_.reserve(4);
 }
 
-void Column::add_lists(int depth, Index length, Index count, bool is_dim) {
+Level& Column::open_level(int depth, bool is_dim) {
   if (leaf_depth_ != kUnknown && depth >= leaf_depth_) {
     throw Fault{"is a list, but earlier items at this depth are numbers"};
   }
@@ -21,7 +21,11 @@ void Column::add_lists(int depth, Index length, Index count, bool is_dim) {
   }
   if (depth >= int(levels_.size())) levels_.resize(depth + 1);
   if (is_dim) mark_dim(depth);
-  Level& level = levels_[depth];
+  return levels_[depth];
+}
+
+void Column::add_lists(int depth, Index length, Index count, bool is_dim) {
+  Level& level = open_level(depth, is_dim);
   if (must_be_even(depth) && !level.accepts_evenly(length)) {
     throw Fault{"has a feature axis of " + to_string(length) + " values, but earlier items have " +
                 to_string(level.longest()) + "; name one more dim if that length varies"};

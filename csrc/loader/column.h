@@ -17,6 +17,16 @@ struct Fault {
   void inside(Index rank) { path.insert(0, "[" + std::to_string(rank) + "]"); }
 };
 
+template <class Visit>
+void at_rank(Index rank, Visit&& visit) {
+  try {
+    visit();
+  } catch (Fault& fault) {
+    fault.inside(rank);
+    throw;
+  }
+}
+
 constexpr int kUnknown = -1;
 
 // The depth of a value is the number of lists around it.
@@ -48,7 +58,9 @@ class Column {
   }
   void mark_dim(int depth) { list_depth_ = std::max(list_depth_, depth + 1); }
 
-  // `count` lists of `length` items. `is_dim` says that, without names, this level is a dim.
+  // Checks that lists may lie at this depth. `is_dim` says that, without names, it is a dim.
+  Level& open_level(int depth, bool is_dim);
+  // `count` lists of `length` items.
   void add_lists(int depth, Index length, Index count, bool is_dim);
   void expect_value(int depth);
   // Lets values of this dtype take part in choosing the column's.

@@ -22,6 +22,29 @@ class Level {
     lists_ += count;
   }
 
+  // The lists from `begin` to `end`, where list `i` starts at `offset(i)`. Returns whether the
+  // offsets never decrease.
+  template <class Offset>
+  bool push_offsets(Offset offset, Index begin, Index end) {
+    for (; begin < end && accepts_evenly(offset(begin + 1) - offset(begin)); ++begin, ++lists_) {
+      longest_ = offset(begin + 1) - offset(begin);
+    }
+    if (longest_ < 0 || begin == end) return longest_ >= 0;
+    if (even_) store_offsets();
+    Index *offsets = offsets_.reserve(end - begin), longest = longest_, signs = 0;
+    const Index shift = offsets_.back() - offset(begin);
+    for (Index i = begin; i < end; ++i) {
+      const Index next = offset(i + 1), length = next - offset(i);
+      offsets[i - begin] = next + shift;
+      longest = std::max(longest, length);
+      signs |= length;
+    }
+    offsets_.commit(end - begin);
+    longest_ = longest;
+    lists_ += end - begin;
+    return signs >= 0;
+  }
+
   void push(Index length, Index times) {
     if (times > 0 && accepts_evenly(length)) {
       longest_ = length;

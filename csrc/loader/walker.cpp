@@ -1,6 +1,7 @@
 // The walk through containers. `numbers.cpp` reads what it finds at the bottom.
 #include "loader/walker.h"
 
+#include "loader/arrow_walk.h"
 #include "loader/plain_rows.h"
 
 namespace folded {
@@ -13,16 +14,6 @@ py::object lookup(py::handle dict, py::handle key) {
   PyObject* value = PyDict_GetItemWithError(dict.ptr(), key.ptr());
   if (!value && PyErr_Occurred()) throw py::error_already_set();
   return py::reinterpret_borrow<py::object>(value);
-}
-
-template <class Visit>
-void at_rank(Index rank, Visit&& visit) {
-  try {
-    visit();
-  } catch (Fault& fault) {
-    fault.inside(rank);
-    throw;
-  }
 }
 
 }  // namespace
@@ -83,9 +74,11 @@ bool Walker::visit_builtin(py::handle item, Place place) {
 
 // Python turns everything else into one of the built-in types, or says that it is a tensor.
 void Walker::visit_other(py::handle item, Place place) {
+  if (py::isinstance<arrow::Rows>(item)) return ArrowWalk(*this, item, place).read();
   const bool wants_numbers = at_leaves(place) && !objects_;
   const py::object adapted = field_.adapt(item, wants_numbers, !at_leaves(place));
   if (PyTuple_CheckExact(adapted.ptr())) return visit_tensor(adapted, place);
+  if (py::isinstance<arrow::Rows>(adapted)) return ArrowWalk(*this, adapted, place).read();
   if (adapted.is(py::ellipsis()) || !visit_builtin(adapted, place)) visit_non_number(item, place);
 }
 
@@ -166,19 +159,23 @@ void Walker::visit_pairs(py::handle begins, py::handle ends, Place place) {
   if (place.depth >= column_.dims()) return visit_list(py::make_tuple(begins, ends), place);
   if (begins.is_none() && ends.is_none()) return visit_missing(place, "is None");
   const auto items_of = [&](py::handle bounds) {
-    const py::object items = field_.adapt(bounds, false, false);
+    py::object items = field_.adapt(bounds, false, false);
+    if (py::isinstance<arrow::Rows>(items)) items = items.attr("in_python")();
     if (!PyList_CheckExact(items.ptr())) throw Fault{"is one span, but a list is expected"};
     return py::tuple(items);
   };
   const py::tuple first = items_of(begins), second = items_of(ends);
-  if (first.size() != second.size()) {
-    throw Fault{"has " + std::to_string(first.size()) + " begins but " +
-                std::to_string(second.size()) + " ends"};
-  }
-  column_.add_lists(place.depth, first.size(), 1, true);
+  open_pairs(first.size(), second.size(), place);
   for (size_t rank = 0; rank < first.size(); ++rank) {
     at_rank(rank, [&] { visit_pairs(first[rank], second[rank], place.inner()); });
   }
+}
+
+void Walker::open_pairs(Index begins, Index ends, Place place) {
+  if (begins != ends) {
+    throw Fault{"has " + std::to_string(begins) + " begins but " + std::to_string(ends) + " ends"};
+  }
+  column_.add_lists(place.depth, begins, 1, true);
 }
 
 void Walker::visit_missing(Place place, const std::string& found) {
@@ -217,12 +214,15 @@ void Walker::visit_object(py::handle item) {
   objects_->append(item);
 }
 
+// Starts again to keep the leaves as objects, if the field may hold them.
+void Walker::expect_objects() const {
+  if (field_.objects_allowed && !column_.dtype()) throw HoldsObjects{};
+}
+
 void Walker::visit_non_number(py::handle item, Place place) {
   const int depth = place.depth;
   const bool is_list = depth < std::max({column_.dims(), column_.leaf_depth(), 1});
-  if (at_leaves(place) && !is_list && field_.objects_allowed && !column_.dtype()) {
-    throw HoldsObjects{};
-  }
+  if (at_leaves(place) && !is_list) expect_objects();
   const char* expected = !at_leaves(place) ? "a dict" : is_list ? "a list" : "a number";
   throw Fault{"is " + describe(item) + ", of type " + Py_TYPE(item.ptr())->tp_name + ", but " +
               expected + " is expected"};

@@ -33,6 +33,8 @@ class Walker {
   const py::list& live_tensors() const { return live_tensors_; }
 
  private:
+  friend class ArrowWalk;
+
   // Where the walk is: how many lists it has entered, and how many of the keys it has used.
   struct Place {
     int depth;
@@ -48,9 +50,11 @@ class Walker {
   Index read_plain(py::handle list, Index start, Index count, Place place);
   void visit_record(py::handle record, Place place);
   void visit_pairs(py::handle begins, py::handle ends, Place place);
+  void open_pairs(Index begins, Index ends, Place place);
   void visit_missing(Place place, const std::string& found);
   void fill_missing(int depth);
   void visit_object(py::handle item);
+  void expect_objects() const;
   void visit_non_number(py::handle item, Place place);
 
   bool visit_number(py::handle item, int depth);

@@ -3,5 +3,6 @@
 PYBIND11_MODULE(_C, module) {
   folded::bind_structure(module);
   folded::bind_kernels(module);
+  folded::bind_arrow(module);
   folded::bind_loader(module);
 }

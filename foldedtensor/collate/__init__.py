@@ -2,17 +2,25 @@
 
 from .batch import Batch
 from .collator import fold_collate
+from .dataset import ArrowDataset
 from .fields import Field, Spans
+from .mapping import fold_map
+from .pack import Pack
+from .sampler import TokenBudgetSampler
 from .tokenize import tokenize_words
 from .transforms import Pool, PoolSpans, Refold
 
 __all__ = [
+    "ArrowDataset",
     "Batch",
     "Field",
+    "Pack",
     "Pool",
     "PoolSpans",
     "Refold",
     "Spans",
+    "TokenBudgetSampler",
     "fold_collate",
+    "fold_map",
     "tokenize_words",
 ]

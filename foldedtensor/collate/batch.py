@@ -11,6 +11,7 @@ from torch import Tensor
 from ..dims import Dim, as_dims
 from ..stored import VERSION, check_version
 from ..tensor import FoldedTensor
+from .trainers import guard_against_cuts
 
 
 class Batch(dict[Any, Any]):
@@ -28,6 +29,7 @@ class Batch(dict[Any, Any]):
         device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
         if dtype is not None and not dtype.is_floating_point:
             raise ValueError(f"Batch.to casts floats to other floats, not to {dtype}")
+        guard_against_cuts(self)
         return self._map(
             lambda x: x.to(device, dtype if x.is_floating_point() else None, non_blocking)
         )

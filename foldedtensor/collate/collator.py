@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
 from ..adapt import as_record
+from ..arrow import Rows, as_rows, joined
 from ..dims import Dim, Names, as_dims, check_names, increasing_dims
 from ..padding import TIGHT, Padding, check_side, check_size
 from .batch import Batch
 from .columns import declare
 from .discover import BARE, Found, column_for, discover
 from .plan import Plan
+from .transport import Together
 from .truncate import check_truncate
 
 Transform = Callable[[Batch], Batch]
@@ -30,8 +34,8 @@ def fold_collate(
 ) -> Collator:
     """A picklable, stateless `collate_fn` that turns samples into folded tensors.
 
-    It takes a list of samples or a dict of columns, and returns a `Batch`. Samples that
-    are bare lists or arrays give one `FoldedTensor`, and tuples give a tuple.
+    It takes a list of samples, a dict of columns or Arrow data, and returns a `Batch`.
+    Samples that are bare lists or arrays give one `FoldedTensor`, and tuples give a tuple.
 
     `fields` maps key paths such as "visits.codes" to the names of their dims, a `Field` or
     `Spans`. Without it every field is taken: one of depth k gets the first k `full_names`,
@@ -96,6 +100,11 @@ class Collator:
     def __call__(self, samples: Any) -> Any:
         if type(samples) is not list:
             samples = _as_rows_or_columns(samples)
+        if type(samples) is list and samples and type(samples[0]) is not dict:
+            samples = joined(samples)
+        if type(samples) is Rows:
+            batch = self._collate(samples)
+            return batch[BARE] if samples.source.names is None and list(batch) == [BARE] else batch
         first = samples[0] if type(samples) is list and samples else {}
         if type(first) is dict:
             return self._collate(samples)
@@ -105,7 +114,8 @@ class Collator:
         return batch[BARE] if as_record(first) is None and list(batch) == [BARE] else batch
 
     def _collate(self, samples: Any) -> Batch:
-        plan = self._plan or self._plan_for(tuple(discover([samples])) if len(samples) else ())
+        is_known = type(samples) is Rows or len(samples)
+        plan = self._plan or self._plan_for(tuple(discover([samples])) if is_known else ())
         batch = plan(samples)
         for transform in self._transforms:
             batch = transform(batch)
@@ -136,14 +146,15 @@ class Collator:
                 groups[position] = value
         if hasattr(first, "_fields") and tuple(groups) == first._fields:
             return type(first)(**groups)
-        return tuple(groups.values())
+        return (tuple if get_worker_info() is None else Together)(groups.values())
 
 
 def _as_rows_or_columns(samples: Any) -> Any:
+    if (rows := as_rows(samples)) is not None:
+        return rows
     if isinstance(samples, Mapping):
-        return dict(samples)
-    if hasattr(samples, "to_pydict"):
-        return samples.to_pydict()
+        # Each Arrow column is opened once, however many fields read it.
+        return {key: c if (rows := as_rows(c)) is None else rows for key, c in samples.items()}
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
         raise ValueError(f"a list of samples or a dict of columns is expected, not {samples!r}")
     return list(samples)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import _C
 from ..adapt import adapt, as_record
+from ..arrow import Rows, as_rows
 from ..dims import Dim, Names
 from ..dtypes import INFERRED, OBJECTS
 from ..loader import reader
@@ -37,7 +38,9 @@ def _items(value: Any) -> Sequence[Any] | None:
         return value
     if type(value) in (int, float, str, dict) or value is None or _is_dense(value):
         return None
-    if isinstance(value, Sequence | np.ndarray | Tensor) or hasattr(value, "to_pylist"):
+    if (rows := as_rows(value)) is not None:
+        return rows.in_python()
+    if isinstance(value, Sequence | np.ndarray | Tensor):
         items = adapt(value, isinstance(value, Tensor), isinstance(value, tuple))
         return items if isinstance(items, list) else None
     return list(value.to_numpy()) if hasattr(value, "to_numpy") else None
@@ -80,6 +83,9 @@ def discover(
     values: list[Any], path: tuple[Any, ...] = (), lists: tuple[int, ...] = ()
 ) -> Iterator[Found]:
     """The fields under `path`, from all the values at that path in the batch."""
+    if len(values) == 1 and type(values[0]) is Rows:
+        yield from _discover_arrow(values[0], path, lists)
+        return
     levels, leaf = _first_leaf(values)
     lists = (*lists, levels - 1)
     if len(path) > _C.MAX_DIMS:
@@ -100,6 +106,49 @@ def discover(
         records = [record for record in map(as_record, values) if record is not None]
         for key in {key: None for record in records for key in record}:
             yield from discover([r[key] for r in records if key in r], (*path, key), lists)
+
+
+def _discover_arrow(rows: Rows, path: tuple[Any, ...], lists: tuple[int, ...]) -> Iterator[Found]:
+    """The type shows the fields, but for the columns that only their Python values explain."""
+    source = rows.source
+    if source.names is None:
+        found = _typed(source.data.type, path, lists, 1)
+        yield from discover([rows.in_python()], path, lists) if found is None else found
+        return
+    if source.fields is None:
+        source.fields = [
+            (f.name, None if f.name in source.decoders else _typed(f.type, (f.name,), (1,), 0))
+            for f in source.data.schema
+        ]
+    for name, found in source.fields:
+        if found is None:
+            yield from discover(rows.column(name), (*path, name), (*lists, 1))
+        elif path:
+            yield from (f._replace(path=path + f.path, lists=lists + f.lists) for f in found)
+        else:
+            yield from found
+
+
+def _typed(
+    kind: Any, path: tuple[Any, ...], lists: tuple[int, ...], levels: int
+) -> list[Found] | None:
+    """The fields of an Arrow type that lies inside `levels` lists, if it shows them."""
+    from pyarrow import types
+
+    if getattr(kind, "extension_name", "").startswith("datasets.features.features.Array"):
+        kind = kind.storage_type
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return _typed(kind.value_type, path, lists, levels + 1)
+    lists = (*lists, levels)
+    if types.is_struct(kind):
+        parts = [_typed(field.type, (*path, field.name), lists, 0) for field in kind]
+        return None if None in parts else [found for part in parts for found in part or ()]
+    if types.is_null(kind):
+        return [Found(path, lists, 0, "nothing" if levels else "objects")]
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        return [Found(path, lists, 0, "numbers")]
+    is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return [Found(path, lists, 0, "objects")] if is_text else None
 
 
 def _names_from_path(found: Found) -> Names:

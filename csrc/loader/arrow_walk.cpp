@@ -1,0 +1,238 @@
+#include "loader/arrow_walk.h"
+
+namespace folded {
+namespace {
+
+using Form = arrow::Type::Form;
+
+// Short enough for the stack, and long enough to make the cost of a call nothing.
+constexpr Index kBlock = 512;
+
+int find(const arrow::Type& type, py::handle key) {
+  return PyUnicode_Check(key.ptr()) ? type.find(key.cast<std::string>()) : -1;
+}
+
+Fault damaged() { return {"has offsets outside its values: the Arrow data is damaged"}; }
+
+}  // namespace
+
+ArrowWalk::ArrowWalk(Walker& walker, py::handle rows, Walker::Place place)
+    : walker_(walker),
+      column_(walker.column()),
+      object_(rows),
+      rows_(rows.cast<const arrow::Rows&>()),
+      place_(place) {}
+
+void ArrowWalk::read() {
+  if (!plan_route() || walker_.objects()) return read_in_python();
+  column_.observe(counts_as_);
+  column_.add_lists(place_.depth, rows_.size(), 1, true);
+  const Index sample = place_.depth == 0 && rows_.runs().size() >= 16 ? rows_.runs().size() / 8 : 0;
+  Index rank = 0, done = 0;
+  for (const arrow::Run& run : rows_.runs()) {
+    try {
+      visit(route_.data(), rows_.table().chunk(run.chunk), run.begin, run.end);
+    } catch (Fault& fault) {
+      fault.inside(rank + at_ - run.begin);
+      throw;
+    }
+    rank += run.end - run.begin;
+    if (++done == sample) column_.expect_growth(1.2 * rows_.size() / rank);
+    walker_.check_interrupt(run.end - run.begin);
+  }
+  fix_depth();
+  column_.suggest(counts_as_, place_.depth + 1, shape_);
+  column_.expect_value(place_.depth + 1 + shape_.size());
+}
+
+// Follows the field's keys through the type, and returns whether they lead to numbers.
+bool ArrowWalk::plan_route() {
+  route_.reserve(8);
+  route_.push_back({&rows_.table().type(), place_.inner()});
+  while (true) {
+    Step& step = route_.back();
+    const arrow::Type& type = *step.type;
+    Walker::Place next = step.place;
+    if (type.form == Form::List) {
+      shape_.push_back(type.width);
+      next = next.inner();
+    } else if (type.form != Form::Struct) {
+      const Kind kind = type.dtype.kind;
+      counts_as_ = kind == Kind::Bool    ? type.dtype
+                   : kind == Kind::Float ? walker_.default_float_
+                                         : dtype_of<int64_t>();
+      return type.form == Form::Number && walker_.at_leaves(step.place);
+    } else if (walker_.at_leaves(step.place)) {
+      return plan_pairs(step);
+    } else {
+      const py::tuple keys = walker_.field_.keys[next.step];
+      size_t parts = keys.size();
+      while (parts > 0 && (step.child = find(type, keys[parts - 1])) < 0) --parts;
+      if (parts == 0) return false;
+      next.step = std::min(next.step + parts, walker_.steps_);
+    }
+    route_.push_back({&type.children[step.child], next});
+  }
+}
+
+// A struct of two numbers is one pair; a struct of two lists is a list of pairs.
+bool ArrowWalk::plan_pairs(Step& step) {
+  const py::tuple& keys = walker_.field_.pair_keys;
+  const int lists = column_.dims() - step.place.depth;
+  if (keys.empty() || lists < 0 || lists > 1) return false;
+  step.child = find(*step.type, keys[0]);
+  step.ends = find(*step.type, keys[1]);
+  for (int child : {step.child, step.ends}) {
+    if (child < 0) return false;
+    const arrow::Type* type = &step.type->children[child];
+    if (lists && type->form != Form::List) return false;
+    if ((lists ? type->children[0] : *type).form != Form::Number) return false;
+  }
+  counts_as_ = dtype_of<int64_t>();
+  shape_.resize(shape_.size() + lists);
+  shape_.push_back(2);
+  return true;
+}
+
+// Objects have to be made anyway, so pyarrow makes them: those of one column.
+void ArrowWalk::read_in_python() {
+  const Step &first = route_.front(), &last = route_.back();
+  const bool has_leaves = walker_.at_leaves(last.place);
+  if (has_leaves && last.type->form == Form::Text) walker_.expect_objects();
+  const bool by_key = first.type->form == Form::Struct && !walker_.at_leaves(first.place);
+  const py::object keys = by_key ? py::object(walker_.field_.keys[place_.step]) : py::none();
+  walker_.visit(object_.attr("in_python")(keys), place_);
+  if (has_leaves) fix_depth();
+}
+
+void ArrowWalk::fix_depth() { column_.mark_dim(place_.depth + shape_.size()); }
+
+void ArrowWalk::visit(const Step* step, const Data& data, Index begin, Index end) {
+  if (begin < 0 || end > data.length) throw damaged();
+  while (begin < end) {
+    const Index null = arrow::next_null(data, begin, end);
+    at_ = begin;
+    if (null == begin) {
+      walker_.visit_missing(step->place, "is None");
+      ++begin;
+      continue;
+    }
+    if (step->type->form == Form::Number) {
+      visit_numbers(*step, data, begin, null);
+    } else if (step->type->form == Form::List) {
+      visit_lists(step, data, begin, null);
+    } else if (step->ends >= 0) {
+      for (Index item = begin; item < null; ++item) visit_pairs(*step, data, item);
+    } else {
+      try {
+        visit(step + 1, *data.children[step->child], data.offset + begin, data.offset + null);
+      } catch (const Fault&) {
+        at_ -= data.offset;
+        throw;
+      }
+    }
+    begin = null;
+  }
+}
+
+// The items of adjacent lists are adjacent, so they are read together.
+void ArrowWalk::visit_lists(const Step* step, const Data& lists, Index begin, Index end) {
+  const int depth = step->place.depth;
+  const Data& items = *lists.children[0];
+  step->type->with_offsets(lists, [&](auto offset) {
+    const Index first = offset(begin), last = offset(end);
+    if (first < 0 || last < first || last > items.length) throw damaged();
+    Level& level = column_.open_level(depth, true);
+    if (column_.must_be_even(depth)) {
+      for (; at_ < end; ++at_) column_.add_lists(depth, offset(at_ + 1) - offset(at_), 1, true);
+      at_ = begin;
+    } else if (!level.push_offsets(offset, begin, end)) {
+      throw damaged();
+    }
+    try {
+      visit(step + 1, items, first, last);
+    } catch (Fault& fault) {
+      Index parent = begin;
+      while (parent + 1 < end && offset(parent + 1) <= at_) ++parent;
+      fault.inside(at_ - offset(parent));
+      at_ = parent;
+      throw;
+    }
+  });
+}
+
+void ArrowWalk::visit_numbers(const Step& step, const Data& numbers, Index begin, Index end) {
+  column_.expect_value(step.place.depth);
+  const DType dtype = step.type->dtype;
+  const auto* values = static_cast<const char*>(numbers.buffers[1]);
+  if (dtype.kind != Kind::Bool) {
+    return add_values(values + (numbers.offset + begin) * dtype.size(), dtype, begin, end - begin);
+  }
+  for (Bool bytes[kBlock]; begin < end; begin += kBlock) {
+    const Index count = std::min(kBlock, end - begin);
+    for (Index i = 0; i < count; ++i)
+      bytes[i].byte = arrow::bit(values, numbers.offset + begin + i);
+    add_values(bytes, dtype, begin, count);
+  }
+}
+
+void ArrowWalk::add_values(const void* values, DType dtype, Index begin, Index count) {
+  const Loss loss = column_.add_values(values, dtype, count);
+  if (loss == Loss::None) return;
+  at_ = begin + count;
+  const auto widened = [&](auto wide) {
+    Index one = 1;
+    const char* value = static_cast<const char*>(values) + count * dtype.size();
+    convert(value, dtype, &wide, dtype_of<decltype(wide)>(), one, false);
+    return py::cast(wide);
+  };
+  const py::object value = dtype.kind == Kind::Float ? widened(double{})
+                           : dtype.kind == Kind::Int ? widened(int64_t{})
+                                                     : widened(uint64_t{});
+  throw Fault{"is " + explain(describe(value), loss, *column_.dtype())};
+}
+
+void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
+  const arrow::Type* types[] = {&step.type->children[step.child], &step.type->children[step.ends]};
+  const Data* data[] = {structs.children[step.child], structs.children[step.ends]};
+  const Index at = structs.offset + item;
+  const Walker::Place inner = step.place.inner();
+  try {
+    if (types[0]->form == Form::Number) {
+      return visit_pair({{types[0], inner}, {types[1], inner}}, data, at, at);
+    }
+    Index starts[2], counts[2];
+    int nulls = 0;
+    for (int side : {0, 1}) {
+      if (at >= data[side]->length) throw damaged();
+      nulls += arrow::next_null(*data[side], at, at + 1) == at;
+      types[side]->with_offsets(*data[side], [&](auto offset) {
+        starts[side] = offset(at);
+        counts[side] = offset(at + 1) - offset(at);
+      });
+      if (counts[side] < 0) throw damaged();
+    }
+    if (nulls == 2) return walker_.visit_missing(step.place, "is None");
+    if (nulls == 1) throw Fault{"is one span, but a list is expected"};
+    walker_.open_pairs(counts[0], counts[1], step.place);
+    for (Index rank = 0; rank < counts[0]; ++rank) {
+      at_rank(rank, [&] {
+        visit_pair(
+            {{&types[0]->children[0], inner.inner()}, {&types[1]->children[0], inner.inner()}},
+            {data[0]->children[0], data[1]->children[0]}, starts[0] + rank, starts[1] + rank);
+      });
+    }
+  } catch (const Fault&) {
+    at_ = item;
+    throw;
+  }
+}
+
+void ArrowWalk::visit_pair(const Step (&steps)[2], const Data* const (&data)[2], Index begin,
+                           Index end) {
+  column_.add_lists(steps[0].place.depth - 1, 2, 1, true);
+  at_rank(0, [&] { visit(&steps[0], *data[0], begin, begin + 1); });
+  at_rank(1, [&] { visit(&steps[1], *data[1], end, end + 1); });
+}
+
+}  // namespace folded

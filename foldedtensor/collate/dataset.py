@@ -1,0 +1,105 @@
+"""`ArrowDataset`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch.utils.data import Dataset, IterableDataset
+
+from ..arrow import Rows, Source, decoders_of, open_dataset
+
+
+class ArrowDataset(Dataset[Any]):
+    """Gives a `DataLoader` rows that `fold_collate` reads straight from Arrow's buffers.
+
+    `source` is a `datasets.Dataset`, a `datasets.IterableDataset` or a `pyarrow.Table`.
+    Opening it copies no values, and a spawned worker reopens a dataset's files. Batches
+    equal those of the Python rows, but that a column's type fixes its depth and its kind
+    of number even where a batch has no values.
+
+    A format's choice of columns holds. A `with_transform` runs, on Python rows as usual.
+
+    >>> import pyarrow as pa
+    >>> dataset = ArrowDataset(pa.table({"ids": [[1, 2], [3], [4]]}))
+    >>> loader = torch.utils.data.DataLoader(dataset, batch_size=2, collate_fn=fold_collate())
+    >>> [batch["ids"].tolist() for batch in loader]
+    [[[1, 2], [3, 0]], [[4]]]
+    """
+
+    def __new__(cls, source: Any) -> Any:
+        if cls is not ArrowDataset:
+            return super().__new__(cls)
+        # A DataLoader tells streams from indexed datasets by their class.
+        return super().__new__(_Stream if isinstance(source, IterableDataset) else _Indexed)
+
+    def __init__(self, source: Any):
+        self.source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrowDataset, (self.source,)
+
+
+class _Indexed(ArrowDataset):
+    def __init__(self, source: Any):
+        import pyarrow as pa
+
+        super().__init__(source)
+        if isinstance(source, pa.Table):
+            self._fingerprint, self._opened = None, Source(source)
+            return
+        import datasets
+
+        if not isinstance(source, datasets.Dataset):
+            raise TypeError(
+                "ArrowDataset takes a datasets.Dataset (one split), a datasets.IterableDataset "
+                f"or a pyarrow.Table, not a {type(source).__name__}"
+            )
+        self._open()
+
+    def _open(self) -> None:
+        self._fingerprint = self.source._fingerprint
+        self._opened = open_dataset(self.source)
+        self._transformed = self.source.format["type"] == "custom"
+
+    def __len__(self) -> int:
+        return self._opened.size
+
+    def __getitems__(self, indices: Sequence[int]) -> Any:
+        if self._fingerprint is not None:
+            # `set_format` and `set_transform` change a dataset in place, with its fingerprint.
+            if self._fingerprint != self.source._fingerprint:
+                self._open()
+            if self._transformed:
+                return self.source.__getitems__(indices)
+        return Rows(self._opened, indices)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([index])[0]
+
+
+class _Stream(ArrowDataset, IterableDataset[Any]):
+    """`datasets` itself splits the stream among workers and ranks, and resumes it."""
+
+    def __init__(self, source: Any):
+        import datasets
+
+        if not isinstance(source, datasets.IterableDataset):
+            raise TypeError(f"ArrowDataset cannot read a {type(source).__name__}")
+        super().__init__(source)
+        # Rows without types, or to be decoded, are Python objects whatever is asked for.
+        is_arrow = source.features is not None and not decoders_of(source.features)
+        self._rows = source.with_format("arrow") if is_arrow else source
+
+    def __iter__(self) -> Iterator[Any]:
+        self._rows.set_epoch(self.source.epoch)
+        return iter(self._rows)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.source.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._rows.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rows.load_state_dict(state)

@@ -1,0 +1,60 @@
+"""Keeps accelerate, and so transformers' Trainer, from cutting a batch without a word.
+
+It takes the first axis of every tensor for the samples, which is not so of flat fields. Its
+data loaders call `Batch.to` on each batch, and that is the one place where they meet ours.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import SequentialSampler
+
+from ..tensor import FoldedTensor
+from .sampler import TokenBudgetSampler
+
+
+def guard_against_cuts(batch: Mapping[Any, Any]) -> None:
+    if "accelerate.data_loader" not in sys.modules:
+        return
+    from accelerate.data_loader import DataLoaderDispatcher
+    from accelerate.state import GradientState, PartialState
+
+    loader = GradientState().active_dataloader
+    if loader is None:
+        return
+    if isinstance(loader, DataLoaderDispatcher):
+        if any(type(value) is FoldedTensor for value in batch.values()):
+            return  # Its own batches have lost their layouts by now, so this is another's.
+        raise ValueError(
+            "accelerate joins and slices dispatched batches along their first axis, which drops "
+            "their layouts and cuts flat fields; pass dispatch_batches=False to its "
+            "DataLoaderConfiguration, or in Trainer's accelerator_config"
+        )
+    if PartialState().num_processes == 1:
+        # No sample was repeated to fill the last batch, so gather_for_metrics has none to drop.
+        loader.remainder = min(loader.remainder, 0)
+        return
+
+    batches = getattr(loader.batch_sampler, "batch_sampler", None)
+    if isinstance(batches, TokenBudgetSampler) and batches.num_replicas > 1:
+        raise ValueError(
+            "accelerate would split among the ranks what TokenBudgetSampler has split already, "
+            "and skip samples; pass num_replicas=1, or do not prepare this DataLoader"
+        )
+    in_order = isinstance(getattr(batches, "sampler", None), SequentialSampler)
+    if in_order and loader.remainder > 0 and not _has_one_row_per_sample(batch):
+        raise ValueError(
+            "accelerate repeats samples to fill the last batch of each rank, and drops them from "
+            "gathered results by rows, which would cut flat fields; evaluate with fields that "
+            f"keep their outermost dim, or with a multiple of {loader.total_batch_size} samples"
+        )
+
+
+def _has_one_row_per_sample(batch: Mapping[Any, Any]) -> bool:
+    tensors = [value for value in batch.values() if isinstance(value, Tensor) and value.ndim]
+    flat = any(isinstance(x, FoldedTensor) and x.data_dims[0] > 0 for x in tensors)
+    return not flat and len({len(x) for x in tensors}) < 2
