@@ -32,6 +32,33 @@ auto widen(T value) {
   }
 }
 
+// Its arguments are values, so that no store can change them and the loop can be vectorised.
+template <class From, class To>
+Loss convert_all(const char* in, To* out, int64_t& count, bool exact) {
+  const auto read = [in](int64_t i) {
+    From value;
+    std::memcpy(&value, in + i * sizeof value, sizeof value);  // Arrays need not be aligned.
+    return widen(value);
+  };
+  const int64_t total = count;
+  if constexpr (std::is_same_v<From, double> && std::is_same_v<To, float>) {
+    // Only a value that becomes infinite can be lost, and looking for one needs no branch.
+    int infinite = 0;
+    for (int64_t i = 0; i < total; ++i) {
+      out[i] = float(read(i));
+      infinite |= std::isinf(out[i]);
+    }
+    if (!infinite) return Loss::None;
+  }
+  for (int64_t i = 0; i < total; ++i) {
+    const Loss loss = convert_one(read(i), out[i], exact);
+    if (loss == Loss::None) continue;
+    count = i;
+    return loss;
+  }
+  return Loss::None;
+}
+
 }  // namespace
 
 DType promote(DType a, DType b) {
@@ -51,16 +78,9 @@ Loss convert(const void* in, DType from, void* out, DType to, int64_t& count, bo
   Loss loss = Loss::None;
   with_type(from, [&](auto source) {
     with_type(to, [&](auto target) {
-      auto* converted = static_cast<decltype(target)*>(out);
-      for (int64_t i = 0, total = count; i < total; ++i) {
-        // Arrays need not be aligned.
-        std::memcpy(&source, static_cast<const char*>(in) + i * sizeof source, sizeof source);
-        const Loss lost = convert_one(widen(source), converted[i], exact);
-        if (lost == Loss::None) continue;
-        loss = lost;
-        count = i;
-        break;
-      }
+      using From = decltype(source);
+      using To = decltype(target);
+      loss = convert_all<From>(static_cast<const char*>(in), static_cast<To*>(out), count, exact);
     });
   });
   return loss;

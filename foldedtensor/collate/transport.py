@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import copyreg
 import io
+import math
 import pickle
 from itertools import repeat
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import reduce_tensor
@@ -22,9 +24,8 @@ from ..dtypes import CODES
 from ..tensor import FoldedTensor
 from .batch import Batch
 
-INLINE_BYTES = 1 << 18
+INLINE_BYTES = 1 << 19
 """Up to about this size, the pipe is faster than a shared file."""
-_ALIGNMENT = 16
 
 
 class Together(tuple[Any, ...]):
@@ -45,7 +46,7 @@ def _send(value: Any) -> Any:
     # Outside workers, a queue shares a tensor's memory, as torch promises.
     if get_worker_info() is None:
         return _reduce_plainly(value)
-    pieces: list[tuple[int, Tensor]] = []
+    pieces: list[Any] = []
     size = 0
     # It stands for the memory of all the tensors, which the receiver supplies.
     memory = pickle.PickleBuffer(bytearray())
@@ -55,43 +56,37 @@ def _send(value: Any) -> Any:
         is_dense = tensor.layout is torch.strided and not tensor.is_nested and tensor.dtype in CODES
         if not is_dense or not tensor.is_cpu or tensor.requires_grad or tensor.__dict__:
             return reduce_tensor(tensor)
-        start = size
-        pieces.append((start, tensor))
-        size += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
-        return _take, (memory, start, tensor.nbytes, tensor.dtype, tuple(tensor.shape))
+        flat = tensor.resolve_conj().resolve_neg().contiguous().as_strided((tensor.numel(),), (1,))
+        pieces.append(flat.view(torch.uint8).numpy())
+        start, size = size, size + tensor.nbytes
+        return _take, (memory, start, tensor.dtype, tuple(tensor.shape))
 
     file = io.BytesIO()
     pickler = ForkingPickler(file, 5, True, lambda buffer: buffer is not memory)
     pickler.dispatch_table.update({Tensor: set_aside, **dict.fromkeys(_SENT, _reduce_plainly)})
     pickler.dump(value)
 
-    rest = file.getbuffer()
-    total = size + len(rest)
+    pieces.append(np.frombuffer(file.getbuffer(), np.uint8))
+    total = size + file.tell()
     if total <= INLINE_BYTES:
-        parcel: Any = bytearray(total)
-        flat = torch.frombuffer(parcel, dtype=torch.uint8)
-    else:
-        parcel = flat = torch.empty(0, dtype=torch.uint8).set_(
-            torch.UntypedStorage._new_shared(total)
-        )
-    for start, tensor in pieces:
-        _window(flat, start, tensor.nbytes, tensor.dtype, tensor.shape).copy_(tensor)
-    flat.numpy()[size:] = rest
-    return _receive, (parcel, size)
+        return _receive, (b"".join(pieces), size)
+    storage = torch.UntypedStorage._new_shared(total)
+    shared = torch.empty(0, dtype=torch.uint8).set_(storage)
+    np.concatenate(pieces, out=shared.numpy())
+    return _receive, (shared, size)
 
 
-def _window(flat: Tensor, start: int, size: int, dtype: torch.dtype, shape: Any) -> Tensor:
-    return flat[start : start + size].view(dtype).view(shape)
-
-
-def _take(*place: Any) -> Tensor:
+def _take(memory: Any, start: int, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     """A copy, so that a field that is kept holds neither a file nor the other fields."""
-    return _window(*place).clone()
+    values = memory[start : start + math.prod(shape) * dtype.itemsize].copy()
+    if values.size == 0:
+        return torch.empty(shape, dtype=dtype)
+    return torch.frombuffer(values, dtype=dtype).view(shape)
 
 
-def _receive(parcel: Any, size: int) -> Any:
-    flat = parcel if isinstance(parcel, Tensor) else torch.frombuffer(parcel, dtype=torch.uint8)
-    return pickle.loads(flat.numpy()[size:].data, buffers=repeat(flat))
+def _receive(parcel: bytes | Tensor, size: int) -> Any:
+    memory = parcel.numpy() if isinstance(parcel, Tensor) else np.frombuffer(parcel, np.uint8)
+    return pickle.loads(memory[size:].data, buffers=repeat(memory))
 
 
 _SENT = (Batch, FoldedTensor, Together)
