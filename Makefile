@@ -1,13 +1,16 @@
-# Each command sets up what it needs in .venv: test, example, benchmark, format.
+# Each command sets up what it needs in .venv: test, test-trainers, example, benchmark, format.
 PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
 OLD_RELEASE := build/peers/foldedtensor
 
-.PHONY: test lint example benchmark format
+.PHONY: test test-trainers lint example benchmark format
 
 test: lint
 	$(BIN)/pytest -q
+
+test-trainers: .venv/trainers
+	$(BIN)/pytest -q tests/trainers
 
 lint: .venv/built
 	$(BIN)/ruff check .
@@ -34,6 +37,10 @@ format: .venv/built
 .venv/built: .venv/torch pyproject.toml setup.py $(CXX_SOURCES)
 	@echo "Installing the dependencies and compiling the extension (a few minutes, once)"
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/trainers: .venv/built
+	$(BIN)/pip install --quiet --editable ".[trainers]"
 	touch $@
 
 # It has our import name, so it gets a folder of its own.

@@ -27,8 +27,9 @@ def guard_against_cuts(batch: Mapping[Any, Any]) -> None:
     if loader is None:
         return
     if isinstance(loader, DataLoaderDispatcher):
-        if any(type(value) is FoldedTensor for value in batch.values()):
-            return  # Its own batches have lost their layouts by now, so this is another's.
+        is_folded = any(isinstance(value, FoldedTensor) for value in batch.values())
+        if is_folded and not loader.split_batches:
+            return  # It has joined its own batches into plain tensors, so this is another's.
         raise ValueError(
             "accelerate joins and slices dispatched batches along their first axis, which drops "
             "their layouts and cuts flat fields; pass dispatch_batches=False to its "

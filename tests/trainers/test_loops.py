@@ -1,0 +1,127 @@
+"""accelerate, Lightning and torchdata, in one process."""
+
+import lightning
+import pytest
+import torch
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from foldedtensor import Batch
+from foldedtensor.collate import ArrowDataset, TokenBudgetSampler
+
+from . import tagger
+
+
+def budgeted(loader=DataLoader, seed=0, **options):
+    dataset = tagger.dataset()
+    sampler = TokenBudgetSampler(dataset["ids"], 18, seed=seed)
+    return loader(
+        ArrowDataset(dataset), batch_sampler=sampler, collate_fn=tagger.collate, **options
+    )
+
+
+def two_epochs():
+    sampler, batches = budgeted().batch_sampler, []
+    for epoch in range(2):
+        sampler.set_epoch(epoch)
+        batches += [[tagger.ROWS[at] for at in batch] for batch in sampler]
+    return batches
+
+
+def test_accelerate_trains_like_a_plain_loop():
+    accelerator, model = Accelerator(cpu=True), tagger.Tagger()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, budgeted())
+    for _ in range(2):
+        for batch in loader:
+            optimizer.zero_grad()
+            accelerator.backward(model(**batch)["loss"])
+            optimizer.step()
+    expected = tagger.trained_by_hand(two_epochs(), 0.1)
+    torch.testing.assert_close(model.state_dict(), expected.state_dict())
+
+
+def test_accelerate_gathers_flat_fields_whole():
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(DataLoader(tagger.ROWS, 4, collate_fn=tagger.collate))
+    gathered = [accelerator.gather_for_metrics(batch["labels"]) for batch in loader]
+    assert torch.cat(gathered).tolist() == tagger.LABELS
+
+
+class Lit(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.model = tagger.Tagger()
+
+    def training_step(self, batch):
+        assert type(batch) is Batch
+        return self.model(**batch)["loss"]
+
+    def predict_step(self, batch):
+        return batch["labels"].with_data(self.model(**batch)["logits"])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_trains_like_a_plain_loop():
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer, lit = lightning.Trainer(accelerator="cpu", max_epochs=2, **quiet), Lit()
+    trainer.fit(lit, budgeted())
+    expected = tagger.trained_by_hand(two_epochs(), 0.1)
+    torch.testing.assert_close(lit.model.state_dict(), expected.state_dict())
+
+    loader = DataLoader(ArrowDataset(tagger.dataset()), 4, collate_fn=tagger.collate)
+    docs = [doc for logits in trainer.predict(lit, loader) for doc in logits.to_nested_lists()]
+    assert list(map(len, docs)) == [len(row["labels"]) for row in tagger.ROWS]
+
+
+def numbers(batches):
+    return [batch["n"].tolist() for batch in batches]
+
+
+@pytest.mark.filterwarnings("ignore:'set_vital'")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_sampler_resumes(workers):
+    def fresh(**options):
+        return budgeted(StatefulDataLoader, num_workers=workers, **options)
+
+    loader, states, seen = fresh(), [], []
+    loader.batch_sampler.set_epoch(3)
+    for batch in loader:
+        seen += numbers([batch])
+        states.append(loader.state_dict())
+    finished = loader.state_dict()
+    loader.batch_sampler.set_epoch(4)
+    following = numbers(loader)
+    assert following != seen
+
+    for done, state in enumerate(states, 1):
+        resumed = fresh()
+        resumed.load_state_dict(state)
+        assert numbers(resumed) == seen[done:]
+    resumed = fresh()
+    resumed.load_state_dict(finished)
+    resumed.batch_sampler.set_epoch(4)
+    assert numbers(resumed) == following
+
+    other = fresh(seed=1)
+    other.load_state_dict(states[0])
+    with pytest.raises(ValueError, match="'seed': 0"):
+        list(other)
+
+
+@pytest.mark.filterwarnings("ignore:'set_vital'")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stream_resumes(workers):
+    def fresh():
+        stream = ArrowDataset(tagger.dataset().to_iterable_dataset(num_shards=2))
+        return StatefulDataLoader(stream, 2, collate_fn=tagger.collate, num_workers=workers)
+
+    loader, resumed = fresh(), fresh()
+    batches = iter(loader)
+    next(batches), next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert numbers(resumed) == numbers(fresh())[2:] != []
