@@ -28,14 +28,15 @@ class Pack:
     """Joins the sequences of a field in one row, as the inputs of a transformers model.
 
     The field becomes `input_ids`, and it and every field with its dims get shape (1, tokens),
-    under a new outermost dim "pack". The batch gains `position_ids`, an additive
-    `attention_mask` of shape (1, 1, tokens, tokens) that keeps the sequences apart, and
-    FlashAttention's `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k`.
+    under a new outermost dim "pack". The batch gains `position_ids` that restart with each
+    sequence, `use_cache=False`, and FlashAttention's `cu_seq_lens_q`, `cu_seq_lens_k`,
+    `max_length_q` and `max_length_k`. From these GPT-2, Llama, BERT and most causal models
+    keep the sequences apart. Others, such as ModernBERT, need `mask=True`, which adds an
+    `attention_mask` of shape (1, 1, tokens, tokens).
 
     A sequence is an item of `dim`: by default, a row of the padded field, or else a sample.
-    If `causal`, tokens see only earlier ones, and `labels` (the ids, if there are none) skip
-    each sequence's first token. Encoders such as BERT need `causal=False`. Without `mask`,
-    nothing grows as tokens², but only models that look for packed inputs keep them apart.
+    If `causal`, that mask hides later tokens, and `labels` (the ids, if there are none) skip
+    each sequence's first token.
 
     >>> collate = fold_collate(full_names=("doc", "token"), transforms=[Pack("ids")])
     >>> batch = collate([{"ids": [7, 8]}, {"ids": [9]}])
@@ -47,7 +48,7 @@ class Pack:
     _: KW_ONLY
     dim: Dim | None = None
     causal: bool = True
-    mask: bool = True
+    mask: bool = False
     first_position: int = 0
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ def listed(batch):
 
 
 def test_the_inputs_of_a_causal_model():
-    batch = packed([{"ids": [7, 8]}, {"ids": []}, {"ids": [9]}])
+    batch = packed([{"ids": [7, 8]}, {"ids": []}, {"ids": [9]}], mask=True)
     assert listed(batch) == {
         "input_ids": [[7, 8, 9]],
         "position_ids": [[0, 1, 0]],
@@ -62,7 +62,7 @@ def test_only_fields_with_the_same_dims_are_packed():
 
 
 def test_a_tokenizers_mask():
-    assert "attention_mask" not in packed([{"ids": [7], "attention_mask": [1]}], mask=False)
+    assert "attention_mask" not in packed([{"ids": [7], "attention_mask": [1]}])
     with pytest.raises(ValueError, match="without padding"):
         packed([{"ids": [7, 0], "attention_mask": [1, 0]}])
 

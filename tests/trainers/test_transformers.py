@@ -42,26 +42,28 @@ def packed(**options):
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("name", ["distilgpt2", "llama", "bert"])
-def test_packed_logits_and_loss_equal_those_of_each_sequence(name, attention):
+@pytest.mark.parametrize("options", [{}, {"mask": True}])
+def test_packed_logits_and_loss_equal_those_of_each_sequence(name, attention, options):
     model = causal_model(name, attention)
-    output, expected = model(**packed()), alone(model, "logits")
+    output, expected = model(**packed(**options)), alone(model, "logits")
     torch.testing.assert_close(output.logits[0], torch.cat(expected), rtol=1e-4, atol=1e-3)
     targets = torch.tensor([token for ids in SEQUENCES for token in ids[1:]])
     loss = torch.nn.functional.cross_entropy(torch.cat([x[:-1] for x in expected]), targets)
     torch.testing.assert_close(output.loss, loss, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["distilgpt2", "llama"])
-def test_packing_without_a_mask(name):
-    model = causal_model(name)
-    found, expected = model(**packed(mask=False)).logits[0], torch.cat(alone(model, "logits"))
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
-
-
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
-def test_a_packed_encoder(attention):
-    model = AutoModel.from_config(transformers.BertConfig(**TINY), attn_implementation=attention)
-    batch = packed(causal=False)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("bert", {}),
+        ("modernbert", {"mask": True, "causal": False}),
+        ("roberta", {"mask": True, "causal": False, "first_position": 1}),
+    ],
+)
+def test_a_packed_encoder(name, options, attention):
+    config = transformers.AutoConfig.for_model(name, **TINY, pad_token_id=0)
+    model, batch = AutoModel.from_config(config, attn_implementation=attention), packed(**options)
     hidden = batch["input_ids"].with_data(model.eval()(**batch).last_hidden_state)
     expected = torch.stack([x.mean(0) for x in alone(model, "last_hidden_state")])
     torch.testing.assert_close(hidden.pool("sample").as_tensor()[0], expected, rtol=1e-4, atol=1e-4)
