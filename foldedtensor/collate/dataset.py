@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from torch.utils.data import Dataset, IterableDataset
 
 from ..arrow import Rows, Source, decoders_of, open_dataset
@@ -72,10 +74,15 @@ class _Indexed(ArrowDataset):
                 self._open()
             if self._transformed:
                 return self.source.__getitems__(indices)
-        return Rows(self._opened, indices)
+        return Rows(self._opened, indices if type(indices) is list else list(indices))
 
-    def __getitem__(self, index: int) -> Any:
-        return self.__getitems__([index])[0]
+    def __getitem__(self, index: Any) -> Any:
+        """One row; for a slice or a list of indices, rows that the collator takes."""
+        if isinstance(index, slice):
+            index = range(len(self))[index]
+        if np.ndim(index):
+            return self.__getitems__(index)
+        return self.__getitems__([operator.index(index)])[0]
 
 
 class _Stream(ArrowDataset, IterableDataset[Any]):

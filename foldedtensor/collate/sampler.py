@@ -42,22 +42,38 @@ class TokenBudgetSampler(Sampler[list[int]]):
         num_replicas: int | None = None,
         rank: int | None = None,
     ):
-        grouped = dist.is_available() and dist.is_initialized()
-        if num_replicas is None:
-            num_replicas = dist.get_world_size() if grouped else 1
-        self.num_replicas = check_size(num_replicas, "num_replicas", 1)
-        if rank is None and self.num_replicas > 1 and not grouped:
-            raise ValueError("there is no process group to take the rank from; pass rank=")
-        if rank is None:
-            rank = dist.get_rank() if self.num_replicas > 1 else 0
-        if not 0 <= rank < self.num_replicas:
-            raise ValueError(f"rank must be from 0 to {self.num_replicas - 1}, not {rank}")
-        self.rank, self.shuffle, self.epoch = rank, shuffle, 0
+        if num_replicas is not None:
+            num_replicas = check_size(num_replicas, "num_replicas", 1)
+        self._num_replicas, self._rank = num_replicas, rank
+        self.shuffle, self.epoch = shuffle, 0
         self.seed = check_size(seed, "seed", 0)
         self.max_tokens = check_size(max_tokens, "max_tokens", 1)
         self.lengths = _checked_lengths(lengths, self.max_tokens)
-        # Only equal lengths change places between epochs, so every epoch is cut alike.
-        self._bounds = _cut(np.sort(self.lengths)[::-1], self.max_tokens, self.num_replicas)
+        self._cuts: dict[int, Integers] = {}
+
+    # Lightning starts the process group after the sampler is made, so these ask for it late.
+    @property
+    def num_replicas(self) -> int:
+        return self._num_replicas or (dist.get_world_size() if _has_group() else 1)
+
+    @property
+    def rank(self) -> int:
+        rank, replicas = self._rank, self.num_replicas
+        if rank is None and replicas > 1 and not _has_group():
+            raise ValueError("there is no process group to take the rank from; pass rank=")
+        if rank is None:
+            rank = dist.get_rank() if replicas > 1 else 0
+        if not 0 <= rank < replicas:
+            raise ValueError(f"rank must be from 0 to {replicas - 1}, not {rank}")
+        return rank
+
+    @property
+    def _bounds(self) -> Integers:
+        """Only equal lengths change places between epochs, so every epoch is cut alike."""
+        replicas = self.num_replicas
+        if replicas not in self._cuts:
+            self._cuts[replicas] = _cut(np.sort(self.lengths)[::-1], self.max_tokens, replicas)
+        return self._cuts[replicas]
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = check_size(epoch, "epoch", 0)
@@ -117,6 +133,10 @@ class _Epoch(Iterator[list[int]]):
         self._epoch, self._done, self._plan = state["epoch"], state["done"], None
         # After a finished epoch, the loader starts the one that the user has set since.
         self._sampler.epoch = max(self._sampler.epoch, self._epoch)
+
+
+def _has_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def _cut(falling: Integers, max_tokens: int, replicas: int) -> Integers:

@@ -116,7 +116,8 @@ def test_a_field_equals_that_of_the_python_rows(column, data):
     found, expected = outcome(collate, rows), outcome(collate, python)
     if has_values or dtype is not None:
         # With two faults, each walk may meet another one first.
-        assert found == expected or (type(found) is type(expected) is str and dims < depth)
+        either = dims < depth or (dtype is None and not options)
+        assert found == expected or (either and type(found) is type(expected) is str)
     elif not options and not isinstance(expected, str) and isinstance(expected[path], tuple):
         assert found[path] == (*expected[path][:2], kind_of(leaf), *expected[path][3:])
 

@@ -116,6 +116,7 @@ def test_it_is_an_ordinary_dataset(stored):
     assert list(wrapped) == list(wrapped.source) and wrapped[-1] == wrapped.source[-1]
     for combine in (lambda d: Subset(d, [3, 1]), lambda d: ConcatDataset([d, stored, d])):
         assert epoch(combine(wrapped)) == epoch(combine(wrapped.source))
+    assert list(wrapped[1:3]) == list(wrapped[torch.tensor([1, 2])]) == list(wrapped)[1:3]
     with pytest.raises(IndexError, match="no row 14 among 14"):
         wrapped[14]
     with pytest.raises(TypeError, match="not a DatasetDict"):

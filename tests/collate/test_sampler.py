@@ -84,4 +84,4 @@ def test_lengths_from_a_dataset():
 )
 def test_wrong_input(lengths, options, message):
     with pytest.raises(ValueError, match=message):
-        TokenBudgetSampler(lengths, 8, **options)
+        list(TokenBudgetSampler(lengths, 8, **options))

@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import lightning
 import pytest
 import torch
 import torch.distributed as dist
@@ -15,12 +16,21 @@ from foldedtensor import fold_collate
 from foldedtensor.collate import ArrowDataset, TokenBudgetSampler
 
 from . import tagger
+from .test_loops import QUIET, Lit, budgeted
 
 
 def of_all_ranks(value):
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
     return values
+
+
+def lightning_sees_each_sample_once():
+    """It runs first, so that Lightning starts the process group after the sampler is made."""
+    loader, lit = budgeted(), Lit()
+    options = {"strategy": "ddp", "devices": 2, "use_distributed_sampler": False, **QUIET}
+    lightning.Trainer(max_epochs=1, **options).fit(lit, loader)
+    assert sorted(n for seen in of_all_ranks(lit.seen) for n in seen) == [*range(11)]
 
 
 def gradients_equal_those_of_one_process():
@@ -66,8 +76,8 @@ def accelerate_loses_nothing(accelerator):
 
 
 if __name__ == "__main__":
-    accelerator = Accelerator(cpu=True)
+    lightning_sees_each_sample_once()
     gradients_equal_those_of_one_process()
-    accelerate_loses_nothing(accelerator)
+    accelerate_loses_nothing(Accelerator(cpu=True))
     print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees", flush=True)
     dist.destroy_process_group()

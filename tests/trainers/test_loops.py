@@ -12,6 +12,13 @@ from foldedtensor.collate import ArrowDataset, TokenBudgetSampler
 
 from . import tagger
 
+QUIET = {
+    "accelerator": "cpu",
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+}
+
 
 def budgeted(loader=DataLoader, seed=0, **options):
     dataset = tagger.dataset()
@@ -52,10 +59,11 @@ def test_accelerate_gathers_flat_fields_whole():
 class Lit(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.model = tagger.Tagger()
+        self.model, self.seen = tagger.Tagger(), []
 
     def training_step(self, batch):
         assert type(batch) is Batch
+        self.seen += batch["n"].tolist()
         return self.model(**batch)["loss"]
 
     def predict_step(self, batch):
@@ -67,8 +75,7 @@ class Lit(lightning.LightningModule):
 
 @pytest.mark.filterwarnings("ignore")
 def test_lightning_trains_like_a_plain_loop():
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer, lit = lightning.Trainer(accelerator="cpu", max_epochs=2, **quiet), Lit()
+    trainer, lit = lightning.Trainer(max_epochs=2, **QUIET), Lit()
     trainer.fit(lit, budgeted())
     expected = tagger.trained_by_hand(two_epochs(), 0.1)
     torch.testing.assert_close(lit.model.state_dict(), expected.state_dict())
