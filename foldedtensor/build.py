@@ -12,12 +12,14 @@ from torch import Tensor
 
 from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, wrap
 from .dims import Dim, Names, as_dims, check_data_dims, check_names
-from .dtypes import check_dtype
+from .dtypes import INFERRED, check_dtype
 from .layout import FoldedTensorLayout as Layout
 from .loader import UNKNOWN_DIMS, UNSET, as_tensor, dtype_code, lay_out, load, reader
 from .ops.agree import mismatch
+from .ops.export import from_jagged
 from .ops.refold import leaves_of
 from .padding import Number, check_pad_value, encode_pad_value
+from .structure import Structure
 from .tensor import FoldedTensor
 
 _DATA = reader("data")
@@ -67,10 +69,18 @@ def as_folded_tensor(
             full_names = check_names(full_names)
         names, dims, depth, code = _plan(data_dims, full_names, dtype)
         field = _DATA if missing is UNSET else reader("data", missing=missing)
-        leaves, structure = load(data, field, depth, code, traits.pad_value)
+        jagged = None if type(data) is list else _jagged_as_it_is(data, depth, code)
+        leaves, structure = jagged or load(data, field, depth, code, traits.pad_value)
         layout = Layout(structure, dims or tuple(range(structure.depth)), names)
         result = adopt(lay_out(leaves, layout, traits.pad_value), layout, traits)
     return result if device is None else result.to(device)  # type: ignore[return-value]
+
+
+def _jagged_as_it_is(data: Any, depth: int, code: int) -> tuple[Tensor, Structure] | None:
+    """The values and structure of a nested tensor that needs no conversion, without a copy."""
+    if not isinstance(data, Tensor) or not data.is_nested or depth not in (UNKNOWN_DIMS, 2):
+        return None
+    return from_jagged(data) if code in (INFERRED, dtype_code(check_dtype(data.dtype))) else None
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from datasets import Array2D, ClassLabel, Json, LargeList, List, Sequence, Value
 from datasets.distributed import split_dataset_by_node
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
-from foldedtensor import Field, Spans, fold_collate
+from foldedtensor import Field, SortByLength, Spans, fold_collate
 from foldedtensor import as_folded_tensor as F
 from foldedtensor.collate import ArrowDataset, fold_map
 
@@ -215,7 +215,7 @@ def test_fold_map_refuses_what_would_misplace_rows(stored):
         fold_map(stored.with_transform(dict), sums, WORDS)
     with pytest.raises(ValueError, match="has 22 rows, but the batch has 14"):
         fold_map(stored, lambda batch: {"x": batch["ids"].refold("piece").as_tensor()}, WORDS)
-    sorting = fold_collate(transforms=[lambda batch: {**batch, "restoration_indices": None}])
+    sorting = fold_collate({"large": ("doc", "item")}, transforms=[SortByLength("large")])
     with pytest.raises(ValueError, match="sorts"):
         fold_map(stored, sums, sorting)
 
