@@ -9,5 +9,4 @@ import foldedtensor
 @pytest.fixture(autouse=True, scope="session")
 def public_names(doctest_namespace):
     doctest_namespace["torch"] = torch
-    for module in (foldedtensor, foldedtensor.collate):
-        doctest_namespace.update({name: getattr(module, name) for name in module.__all__})
+    doctest_namespace.update({name: getattr(foldedtensor, name) for name in foldedtensor.__all__})

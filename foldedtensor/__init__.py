@@ -3,16 +3,20 @@
 from . import stored  # noqa: F401  (importing it teaches pickle the stored form)
 from .build import as_folded_tensor
 from .collate import (
+    ArrowDataset,
     Batch,
     Field,
+    Pack,
     Pool,
     PoolSpans,
     Refold,
+    SortByLength,
     Spans,
+    TokenBudgetSampler,
     fold_collate,
+    fold_map,
     tokenize_words,
 )
-from .collate.sort import SortByLength
 from .functions import (
     align_tensors,
     cat,
@@ -27,21 +31,25 @@ from .tensor import FoldedTensor
 __version__ = "1.0.0"
 
 __all__ = [
+    "ArrowDataset",
     "Batch",
     "Field",
     "FoldedTensor",
     "FoldedTensorLayout",
+    "Pack",
     "Pool",
     "PoolSpans",
     "Refold",
     "SortByLength",
     "Spans",
+    "TokenBudgetSampler",
     "align_tensors",
     "as_folded_tensor",
     "cat",
     "flat_dot",
     "flatten_tensors",
     "fold_collate",
+    "fold_map",
     "sort_batch_by_length",
     "tokenize_words",
     "unflatten_tensors",

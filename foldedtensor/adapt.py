@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -55,6 +56,9 @@ def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
         return rows
     if isinstance(item, Sequence):
         return _listed(item)
+    if hasattr(getattr(item, "dtype", None), "na_value"):
+        # NumPy would turn the integers of a nullable pandas column into floats.
+        return item.to_numpy(dtype=object, na_value=None).tolist()
     if hasattr(item, "__array__"):
         return _adapt_array(np.asanyarray(item), wants_numbers)
     if hasattr(item, "__len__") and hasattr(item, "__getitem__"):
@@ -82,7 +86,8 @@ def _adapt_number(item: Any) -> Any:
         return ...
     value = float(item)
     # A Decimal or a Fraction may be a whole number that no float is.
-    return int(item) if value.is_integer() and value != item == int(item) else value
+    is_whole = value.is_integer() or math.isinf(value)
+    return int(item) if is_whole and value != item == int(item) else value
 
 
 def _adapt_array(array: np.ndarray[Any, Any], wants_numbers: bool) -> Any:
@@ -96,7 +101,7 @@ def _adapt_array(array: np.ndarray[Any, Any], wants_numbers: bool) -> Any:
 
 
 def _adapt_tensor(tensor: Tensor, wants_numbers: bool) -> Any:
-    if isinstance(tensor, Carrier):
+    if type(tensor) is not Tensor and isinstance(tensor, Carrier):
         data, layout, _ = parts(tensor)
         tensor = leaves_of(data, layout)
         if len(layout) > 1:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, wrap
+from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, rearranged, wrap
 from .dims import Dim, Names, as_dims, check_data_dims, check_names
 from .dtypes import INFERRED, check_dtype
 from .layout import FoldedTensorLayout as Layout
@@ -18,7 +18,7 @@ from .loader import UNKNOWN_DIMS, UNSET, as_tensor, dtype_code, lay_out, load, r
 from .ops.agree import mismatch
 from .ops.export import from_jagged
 from .ops.refold import leaves_of
-from .padding import Number, check_pad_value, encode_pad_value
+from .padding import TIGHT, Number, check_pad_value, encode_pad_value
 from .structure import Structure
 from .tensor import FoldedTensor
 
@@ -33,7 +33,7 @@ def as_folded_tensor(
     lengths: Sequence[Sequence[int]] | None = None,
     device: torch.device | str | None = None,
     *,
-    pad_value: Number = 0,
+    pad_value: Number | None = None,
     missing: Any = UNSET,
 ) -> FoldedTensor:
     """A folded tensor from nested sequences, with arrays, tensors or Arrow data at any level.
@@ -44,7 +44,8 @@ def as_folded_tensor(
 
     `dtype` defaults to one that holds all the values, and a value that it cannot hold is
     an error. `None` is an error too, unless `missing` is given: then a value becomes
-    `missing`, and a list becomes empty.
+    `missing`, and a list becomes empty. `pad_value` defaults to 0; folded data keeps its own,
+    and its names and side.
 
     A tensor together with `lengths` is wrapped without a copy. `lengths` is a list of
     lists, or another tensor's `.lengths`, which also supplies the default names,
@@ -54,15 +55,18 @@ def as_folded_tensor(
     FoldedTensor([[1, 2, 3],
                   [4, 0, 0]])
     """
-    traits = NO_TRAITS
-    if type(pad_value) is not int or pad_value:
+    traits, padding = NO_TRAITS, TIGHT
+    if type(data) is not list and isinstance(data, Carrier):
+        traits, padding = rearranged(data._traits), data._layout.padding.unfixed()
+        full_names = (
+            data._layout.full_names if full_names is None and lengths is None else full_names
+        )
+    if pad_value is not None:
         traits = Traits(check_pad_value(pad_value))
     if lengths is not None:
         layout = Layout.of(lengths, data_dims, full_names)
         result = _with_layout(data, layout, dtype, traits, missing)
     else:
-        if type(data) is not list and isinstance(data, Carrier):
-            full_names = full_names or data._layout.full_names
         if type(data_dims) is not tuple and data_dims is not None:
             data_dims = as_dims(data_dims)
         if type(full_names) is not tuple and full_names is not None:
@@ -71,7 +75,7 @@ def as_folded_tensor(
         field = _DATA if missing is UNSET else reader("data", missing=missing)
         jagged = None if type(data) is list else _jagged_as_it_is(data, depth, code)
         leaves, structure = jagged or load(data, field, depth, code, traits.pad_value)
-        layout = Layout(structure, dims or tuple(range(structure.depth)), names)
+        layout = Layout(structure, dims or tuple(range(structure.depth)), names, padding)
         result = adopt(lay_out(leaves, layout, traits.pad_value), layout, traits)
     return result if device is None else result.to(device)  # type: ignore[return-value]
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 import datasets
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -74,7 +75,7 @@ def test_columns_and_other_whole_batches():
         datasets.Dataset.from_dict({"x": rows}, features)["x"],
         pa.array([[0], *rows], pa.large_list(pa.int8()))[1:],
         jagged,
-        F(rows).refold(padding_side="left"),
+        F(rows).refold(1),
     ):
         x = F(data)
         assert (x.tolist(), x.dtype) == ([[4, 0], [5, 6]], torch.int64)
@@ -104,6 +105,20 @@ def test_the_dtype_comes_from_all_values(data, dtype):
     x = F(data)
     assert x.dtype == dtype
     assert x.to_nested_lists() == [list(row) for row in data]
+
+
+def test_folded_data_keeps_its_padding():
+    labels = F([[1, 2], [3]], full_names=SW, pad_value=-100).refold(padding_side="left")
+    for x in (F(labels, dtype=torch.int32), F(labels, lengths=labels.lengths).refold("w")):
+        assert x.refold(SW).tolist() == [[1, 2], [-100, 3]]
+    assert F(labels, pad_value=0).tolist() == [[1, 2], [0, 3]]
+
+
+def test_nullable_pandas_columns():
+    row = pd.Series([2**53 + 1, None], dtype="Int64")
+    assert F([row], missing=0).tolist() == [[2**53 + 1, 0]]
+    with raises("data[0][1] is None"):
+        F([row])
 
 
 def test_floats_follow_the_default_dtype():
@@ -159,6 +174,7 @@ def test_16_bit_floats_round_to_nearest(dtype):
         ([[2.0**63]], {"dtype": torch.int64}, "which int64 cannot hold"),
         ([[1j]], {"dtype": torch.float32}, "imaginary"),
         ([[1e5]], {"dtype": torch.float16}, "is 100000.0, which float16 cannot hold"),
+        ([[Decimal("1e400")]], {}, "cannot hold"),
         ([[1e300]], {}, "which float32 cannot hold"),
         ([[2**63]], {}, "is 9223372036854775808, which int64 cannot hold"),
         ([[-(2**63) - 1]], {}, "which int64 cannot hold"),

@@ -3,9 +3,10 @@ import copy
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from foldedtensor import FoldedTensor
+from foldedtensor import Batch, FoldedTensor
 from foldedtensor import as_folded_tensor as F
 
 MEAN_GRADIENT = [[1 / 4, 1 / 4, 1 / 4, 1 / 4], [1, 0, 0, 0]]
@@ -113,3 +114,20 @@ def test_gradients_that_have_no_dense_values(x):
 def test_jit_cannot_keep_one_batchs_lengths(x):
     with pytest.raises(RuntimeError, match="use torch"):
         torch.jit.trace(lambda t: x.with_data(t).sum("w"), x.as_tensor())
+
+
+def test_pinning_copies_the_structure_too(x):
+    """With torch's copy to pinned memory replaced by a plain one, since that needs a device."""
+    copied = []
+
+    class Pinning(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is not torch.ops.aten._pin_memory.default:
+                return func(*args, **(kwargs or {}))
+            copied.append(args[0].tolist())
+            return args[0].clone()
+
+    with Pinning():
+        pinned = Batch(x=x).pin_memory()["x"]
+    assert type(pinned) is FoldedTensor and pinned.lengths is x.lengths and pinned.pad_value == -1
+    assert copied == [x.tolist(), [0, 2], [0, 4, 5]]

@@ -76,7 +76,8 @@ bool Walker::visit_builtin(py::handle item, Place place) {
 void Walker::visit_other(py::handle item, Place place) {
   if (py::isinstance<arrow::Rows>(item)) return ArrowWalk(*this, item, place).read();
   const bool wants_numbers = at_leaves(place) && !objects_;
-  const py::object adapted = field_.adapt(item, wants_numbers, !at_leaves(place));
+  const py::object adapted =
+      field_.adapt(item, wants_numbers, !at_leaves(place) || !field_.pair_keys.empty());
   if (PyTuple_CheckExact(adapted.ptr())) return visit_tensor(adapted, place);
   if (py::isinstance<arrow::Rows>(adapted)) return ArrowWalk(*this, adapted, place).read();
   if (adapted.is(py::ellipsis()) || !visit_builtin(adapted, place)) visit_non_number(item, place);
@@ -181,8 +182,8 @@ void Walker::open_pairs(Index begins, Index ends, Place place) {
 void Walker::visit_missing(Place place, const std::string& found) {
   const int depth = place.depth;
   if (!field_.missing) {
-    const bool may_be_objects = field_.objects_allowed && !column_.dtype() && !column_.settled();
-    if (may_be_objects) return column_.mark_stale();  // Objects may be None.
+    // Objects may be None, and only the whole first reading shows that there are none.
+    if (field_.objects_allowed && !column_.settled()) return column_.mark_stale();
     const bool is_list = depth < std::max(column_.dims(), 1);
     const char* expected = !at_leaves(place) ? ""
                            : is_list         ? ", but a list is expected"
@@ -206,7 +207,9 @@ void Walker::fill_missing(int depth) {
 }
 
 void Walker::visit_object(py::handle item) {
-  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr())) {
+  if (item.is_none() && field_.missing) item = *field_.missing;
+  if (PyFloat_Check(item.ptr()) ||
+      (PyIndex_Check(item.ptr()) && !py::isinstance<py::array>(item))) {
     throw Fault{"is " + describe(item) + ", but earlier items are not numbers"};
   }
   column_.expect_value(column_.dims());

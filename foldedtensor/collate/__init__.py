@@ -7,6 +7,7 @@ from .fields import Field, Spans
 from .mapping import fold_map
 from .pack import Pack
 from .sampler import TokenBudgetSampler
+from .sort import SortByLength
 from .tokenize import tokenize_words
 from .transforms import Pool, PoolSpans, Refold
 
@@ -18,6 +19,7 @@ __all__ = [
     "Pool",
     "PoolSpans",
     "Refold",
+    "SortByLength",
     "Spans",
     "TokenBudgetSampler",
     "fold_collate",

@@ -55,7 +55,7 @@ class Batch(dict[Any, Any]):
         """
         given: Any = as_dims(dims[0]) if len(dims) == 1 else dims
         folded = {key: x for key, x in self.items() if isinstance(x, FoldedTensor)}
-        for dim in given:
+        for dim in (*given, *(padding.get("pad_to") or ())):
             if not any(_has(tensor, dim) for tensor in folded.values()):
                 raise ValueError(f"no field of the batch has a dim {dim!r}")
         if fields is None:
@@ -82,7 +82,9 @@ class Batch(dict[Any, Any]):
 
 
 def _has(tensor: FoldedTensor, dim: Dim) -> bool:
-    return dim in (tensor.full_names or ()) or dim in range(len(tensor.lengths))
+    return dim in (tensor.full_names or ()) or dim in range(
+        -len(tensor.lengths), len(tensor.lengths)
+    )
 
 
 def folded_field(batch: dict[Any, Any], key: Any) -> FoldedTensor:

@@ -11,6 +11,7 @@ from torch.utils.data import get_worker_info
 from ..adapt import as_record
 from ..arrow import Rows, as_rows, joined
 from ..dims import Dim, Names, as_dims, check_names, increasing_dims
+from ..loader import UNSET
 from ..padding import TIGHT, Padding, check_side, check_size
 from .batch import Batch
 from .columns import declare
@@ -89,7 +90,7 @@ class Collator:
             names = [name for column in self._plan.columns for name in column.names]
             _require_known(names, data_dims, cuts)
         elif full_names is not None:
-            _require_known(full_names, data_dims, cuts)
+            _require_known(full_names, None, cuts)
             if data_dims is not None:
                 data_dims = increasing_dims(data_dims, full_names, len(full_names), "data_dims")
         self._plan_for = lru_cache(16)(partial(_plan_for, full_names, data_dims, cuts, padding))
@@ -105,6 +106,8 @@ class Collator:
         if type(samples) is Rows:
             batch = self._collate(samples)
             return batch[BARE] if samples.source.names is None and list(batch) == [BARE] else batch
+        if type(samples) is dict:
+            samples = _with_absent_columns(samples, self._options[0] or {})
         first = samples[0] if type(samples) is list and samples else {}
         if type(first) is dict:
             return self._collate(samples)
@@ -132,11 +135,16 @@ class Collator:
                     f"samples[{rank}] is not a tuple of {len(first)} fields, as samples[0] is; "
                     "a sample that is one row of numbers should be a list"
                 )
+            if getattr(sample, "_fields", None) != getattr(first, "_fields", None):
+                raise ValueError(f"samples[{rank}] does not name its fields as samples[0] does")
         keys = getattr(first, "_fields", range(len(first)))
         columns: dict[Any, Any] = dict(zip(keys, zip(*samples, strict=True), strict=True))
         if self._plan is not None:
             columns |= {str(key): column for key, column in columns.items()}
-        groups: dict[str, Any] = {}
+        # A dict without any key gives no field, but keeps its position.
+        groups: dict[str, Any] = (
+            {} if self._plan or self._transforms else {str(key): Batch() for key in keys}
+        )
         for key, value in self._collate(columns).items():
             # The fields of a dict inside the tuples go back into one Batch.
             position, _, rest = str(key).partition(".")
@@ -152,7 +160,7 @@ class Collator:
 def _as_rows_or_columns(samples: Any) -> Any:
     if (rows := as_rows(samples)) is not None:
         return rows
-    if isinstance(samples, Mapping):
+    if isinstance(samples, Mapping) or hasattr(samples, "columns"):  # A pandas DataFrame too.
         # Each Arrow column is opened once, however many fields read it.
         return {key: c if (rows := as_rows(c)) is None else rows for key, c in samples.items()}
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
@@ -160,13 +168,22 @@ def _as_rows_or_columns(samples: Any) -> Any:
     return list(samples)
 
 
+def _with_absent_columns(columns: dict[Any, Any], fields: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A field that may be missing, and has no column, is missing from each sample."""
+    for key, field in fields.items():
+        is_absent = not any(f"{key}.".startswith(f"{name}.") for name in columns)
+        if is_absent and columns and getattr(field, "missing", UNSET) is not UNSET:
+            columns[key] = [None] * len(next(iter(columns.values())))
+    return columns
+
+
 def _require_known(
-    names: Sequence[str], data_dims: tuple[Dim, ...] | None, cuts: Mapping[str, slice]
+    names: Sequence[Dim], data_dims: tuple[Dim, ...] | None, cuts: Mapping[str, slice]
 ) -> None:
     for option, dims in (("data_dims", data_dims or ()), ("truncate", cuts)):
         for dim in dims:
-            is_number = option == "data_dims" and isinstance(dim, int)
-            if dim not in names and not (is_number and 0 <= dim < len(names)):  # type: ignore[operator]
+            is_number = option == "data_dims" and dim in range(len(names))
+            if dim not in names and not is_number:
                 known = tuple(dict.fromkeys(names))
                 raise ValueError(f"{option} names {dim!r}, but the dims are {known}")
 
@@ -179,7 +196,13 @@ def _plan_for(
     fields: tuple[Found, ...],
 ) -> Plan:
     columns = [column_for(found, full_names, data_dims, cuts) for found in fields]
-    # Names come from the data here, so only a batch without empty fields shows them all.
-    if full_names is None and fields and all(found.kind != "nothing" for found in fields):
-        _require_known([name for column in columns for name in column.names], data_dims, cuts)
+    if full_names is None and fields:
+        # Names come from the data here, and an empty field does not show those inside it.
+        empty = tuple(
+            str(c.key) for c, found in zip(columns, fields, strict=True) if found.kind == "nothing"
+        )
+        hidden = [dim for dim in (*cuts, *(data_dims or ())) if str(dim).startswith(empty)]
+        _require_known(
+            [name for column in columns for name in column.names] + hidden, data_dims, cuts
+        )
     return Plan(columns, cuts, padding)

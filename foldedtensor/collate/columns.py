@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C
-from ..dims import Dim, Names, check_data_dims
+from ..dims import Dim, Names, check_data_dims, increasing_dims
 from ..dtypes import INFERRED
 from ..loader import dtype_code, load, reader
 from ..padding import Number
@@ -54,6 +54,8 @@ def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> 
     names = tuple(field.full_names)
     if field.data_dims is None:
         data_dims = as_far_as_it_goes(default_dims, names)
+        if own := [dim for dim in default_dims or () if dim in names]:
+            increasing_dims(own, names, len(names), "data_dims")
     else:
         data_dims = check_data_dims(field.data_dims, names, len(names))
 

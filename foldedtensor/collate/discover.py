@@ -40,10 +40,10 @@ def _items(value: Any) -> Sequence[Any] | None:
         return None
     if (rows := as_rows(value)) is not None:
         return rows.in_python()
-    if isinstance(value, Sequence | np.ndarray | Tensor):
+    if isinstance(value, Sequence | np.ndarray | Tensor) or hasattr(value, "to_numpy"):
         items = adapt(value, isinstance(value, Tensor), isinstance(value, tuple))
         return items if isinstance(items, list) else None
-    return list(value.to_numpy()) if hasattr(value, "to_numpy") else None
+    return None
 
 
 def _is_dense(value: Any) -> bool:
@@ -172,6 +172,8 @@ def column_for(
     truncated: Collection[str],
 ) -> Column:
     key = found.path[0] if len(found.path) == 1 else ".".join(map(str, found.path)) or BARE
+    if not sum(found.lists) + found.array_axes:
+        raise ValueError(f"column {key!r} is a single value, but needs one for each sample")
     if full_names is None:
         names = _names_from_path(found)
     elif found.kind == "nothing" and not found.path:

@@ -31,8 +31,8 @@ class Pack:
     under a new outermost dim "pack". The batch gains `position_ids` that restart with each
     sequence, `use_cache=False`, and FlashAttention's `cu_seq_lens_q`, `cu_seq_lens_k`,
     `max_length_q` and `max_length_k`. From these GPT-2, Llama, BERT and most causal models
-    keep the sequences apart. Others, such as ModernBERT, need `mask=True`, which adds an
-    `attention_mask` of shape (1, 1, tokens, tokens).
+    keep the sequences apart. Others need `mask=True`, which adds an `attention_mask` of shape
+    (1, 1, tokens, tokens). It is the default with `causal=False`, since few encoders do without.
 
     A sequence is an item of `dim`: by default, a row of the padded field, or else a sample.
     If `causal`, that mask hides later tokens, and `labels` (the ids, if there are none) skip
@@ -48,7 +48,7 @@ class Pack:
     _: KW_ONLY
     dim: Dim | None = None
     causal: bool = True
-    mask: bool = False
+    mask: bool | None = None
     first_position: int = 0
 
     def __post_init__(self) -> None:
@@ -80,7 +80,7 @@ class Pack:
         if self.causal and _is_packed(labels, layout) and labels.ndim == 2:
             # A model shifts labels by one, which would make a sequence predict the next one.
             packed["labels"] = labels.long().masked_fill(ranks == 0, IGNORED)
-        if self.mask:
+        if not self.causal if self.mask is None else self.mask:
             packed["attention_mask"] = _block_mask(offsets.tolist(), self.causal, ids.device)
         else:
             packed["use_cache"] = False  # With a cache, transformers does not look for packing.

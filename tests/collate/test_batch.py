@@ -49,6 +49,8 @@ def test_refold_takes_the_fields_that_have_the_last_dim(batch):
     assert shapes(batch.refold(pad_to={"word": 5})) == [(2, 5, 2), (2, 5), (2, 1, 2)]
     with pytest.raises(ValueError, match="no field of the batch has a dim 'nope'"):
         batch.refold("nope")
+    with pytest.raises(ValueError, match="no field of the batch has a dim 'nope'"):
+        batch.refold(pad_to={"nope": 8})
 
 
 def test_transforms_run_in_the_collator_or_by_hand(batch):

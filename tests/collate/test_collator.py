@@ -4,6 +4,7 @@ import pickle
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -55,6 +56,7 @@ COLUMNS = {"ids": [[1, 2], [3]], "label": [0, 1]}
         COLUMNS,
         {"ids": np.array(COLUMNS["ids"], dtype=object), "label": np.arange(2)},
         pa.table(COLUMNS),
+        pd.DataFrame(COLUMNS),
     ],
 )
 def test_every_form_of_samples(fields, samples):
@@ -78,6 +80,9 @@ def test_bare_samples_and_tuples():
     assert ids.tolist() == [[1, 2], [3, 9]]
     with pytest.raises(ValueError, match=r"samples\[1\] is not a tuple of 2"):
         collate([(1, 2), (3,)])
+    with pytest.raises(ValueError, match=r"samples\[1\] does not name its fields"):
+        collate([Pair(1, 2), collections.namedtuple("Other", ["label", "ids"])(1, 2)])
+    assert collate([({}, 0), ({}, 1)])[1].tolist() == [0, 1]
 
 
 PATIENTS = [
@@ -128,6 +133,23 @@ def test_missing_keys_and_values():
     ]
 
 
+def test_missing_columns_and_strings():
+    collate = fold_collate(
+        {"a": ("doc",), "b": Field(DW, missing=0), "t": Field(("doc",), missing="")}
+    )
+    assert lists(collate({"a": [1, 2], "t": [None, "z"]})) == {
+        "a": [1, 2],
+        "b": [[], []],
+        "t": ["", "z"],
+    }
+
+
+def test_a_wrong_name_is_seen_beside_an_empty_field():
+    assert fold_collate(truncate={"b.c": slice(1)})([{"a": [1], "b": []}])["a"].tolist() == [[1]]
+    with pytest.raises(ValueError, match="truncate names 'typo'"):
+        fold_collate(truncate={"typo": slice(1)})([{"a": [1], "b": []}])
+
+
 def test_declared_strings_stay_lists():
     samples = [{"words": [None, "a"], "tags": [1, 2]}, {"words": [], "tags": []}]
     assert fold_collate({"words": DW, "tags": DW})(samples)["words"] == [[None, "a"], []]
@@ -152,12 +174,14 @@ def test_a_pooled_field_lines_up_with_its_labels():
     ("fields", "samples", "message"),
     [
         ({"ids": DW}, [{"ids": [1]}, {"ids": [2, None]}], "ids[1][1] is None, but the field holds"),
-        ({"ids": DW}, [{"ids": [None]}, {"ids": [2]}], "ids[0][0] is None"),
+        ({"ids": DW}, [{"ids": [None]}, {"ids": [2, None]}], "ids[0][0] is None"),
         ({"ids": DW}, [{"ids": [1]}, {}], "ids[1] is absent: there is no key 'ids'"),
         (None, [{"a": 1}, {"a": 1, "b": 2}], "b[0] is absent"),
         (None, [{"a": 1}, {"a": "2"}], "a[1] is '2'"),
         (None, [{"a": "1"}, {"a": 2}], "a[1] is 2, but earlier items are not numbers"),
         (None, [{"a": {"b": 1}}, {"a": 2}], "a.b[1] is 2, of type int, but a dict is expected"),
+        ({"a": DW}, [{"a": ["1"]}, {"a": np.array([3])}], "a[1][0] is np.int64(3)"),
+        (None, {"a": [1], "b": "xy"}, "column 'b' is a single value"),
         (None, {"a": [1], "b": [1, 2]}, "b has 2 items of 'sample', but a has 1"),
         ({"ids": Field(DW, dtype=torch.long)}, [{"ids": ["1"]}], "ids[0][0] is '1'"),
         ({"ids": DW}, [{"ids": "abc"}], "ids[0] is 'abc', of type str, but a list is expected"),
@@ -188,6 +212,7 @@ def test_errors_name_the_field_and_the_path(fields, samples, message):
         lambda: Field(("a", "a")),
         lambda: Spans(DW, "word", keys=("a",)),
         lambda: fold_collate({}),
+        lambda: fold_collate({"x": DW}, data_dims=DW[::-1]),
         lambda: fold_collate({"x": 3}),
         lambda: fold_collate({"x": Field(DW, dtype=torch.long, missing=0.5)}),
         lambda: fold_collate({"x": DW}, full_names=DW),

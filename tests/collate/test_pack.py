@@ -38,6 +38,8 @@ def test_labels():
     classes = [{"ids": [7, 8], "labels": 2}, {"ids": [9], "labels": 0}]
     assert packed(classes)["labels"].tolist() == [2, 0]
     assert "labels" not in packed([{"ids": [7]}], causal=False)
+    mask = packed([{"ids": [7, 8]}, {"ids": [9]}], causal=False)["attention_mask"]
+    assert (mask[0, 0] == 0).tolist() == [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
     with pytest.raises(ValueError, match="'labels' needs one value per token"):
         packed([{"ids": [7, 8], "labels": [1]}])
 

@@ -1,3 +1,4 @@
+import collections
 import re
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from foldedtensor import Spans, fold_collate
 from foldedtensor import as_folded_tensor as F
 
+Span = collections.namedtuple("Span", ["label", "end", "begin"])
 FIELDS = {"x": ("doc", "sent", "word"), "spans": Spans(("doc", "span"), over="word")}
 
 
@@ -20,6 +22,7 @@ def collate(*spans):
         [{"begin": 0, "end": 3, "label": "x"}, {"end": 1, "begin": 1}],
         {"begin": [0, 1], "end": np.array([3, 1])},
         np.array([[0, 3], [1, 1]], np.uint8),
+        [Span("x", 3, 0), Span("y", 1, 1)],
     ],
 )
 def test_every_form_of_spans(spans):

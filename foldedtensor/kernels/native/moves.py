@@ -21,7 +21,9 @@ def lend(tensor: Tensor) -> Any:
     if tensor._is_zerotensor():
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
     elif tensor.is_sparse:
-        tensor = tensor.to_dense()
+        # Not `to_dense`, which loses a lone value whose strides are 0.
+        dense = torch.zeros(tensor.shape, dtype=tensor.dtype)
+        tensor = dense.index_put_(tuple(tensor._indices()), tensor._values(), accumulate=True)
     return _to_dlpack(tensor.contiguous().resolve_conj().resolve_neg())
 
 
