@@ -304,6 +304,21 @@ def test_padding_beyond_memory_is_refused():
         F([[]] * 10**6 + [[0] * 10**6], full_names=SW)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [[0] * 10**6] * 10**6,
+        lambda: [[[[0.5] * 1000] * 1000] * 1000] * 1000,
+        lambda: [[[[[]] * 1000] * 1000] * 1000] * 1000,
+        lambda: [np.zeros(10**6)] * 10**6,
+        lambda: [range(10**13)],
+    ],
+)
+def test_a_few_lists_that_stand_for_too_much_are_refused(make):
+    with raises("too large", MemoryError):
+        F(make())
+
+
 def test_a_list_that_changes_while_it_is_read():
     class Clears:
         def __index__(self):

@@ -156,7 +156,7 @@ bool Walker::open_array(DType dtype, const Shape& shape, int depth) {
     throw;
   }
   column_.observe(dtype);
-  work_ += lists;
+  work_ += lists * dtype.size();
   return true;
 }
 

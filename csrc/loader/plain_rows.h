@@ -52,16 +52,16 @@ class PlainRows {
     return done;
   }
 
-  // Returns how many whole rows it read.
+  // Returns how many whole rows it read. It stops now and then, so that it can be interrupted.
   Index read_rows(PyObject* const* rows, Index count, Level& level, bool must_be_even) const {
     // Rows are measured a group at a time, which loads them into the cache side by side.
     constexpr Index kGroup = 128;
     PyObject* const* items[kGroup];
-    Index lengths[kGroup];
+    Index lengths[kGroup], budget = 1 << 22;
     for (Index done = 0; done < count; done += kGroup) {
       const Index most = std::min(kGroup, count - done);
       Index found = 0, total = 0;
-      for (; found < most && is_list_or_tuple(rows[done + found]); ++found) {
+      for (; found < most && total < budget && is_list_or_tuple(rows[done + found]); ++found) {
         PyObject* row = rows[done + found];
         items[found] = FOLDED_LIKELY(PyList_CheckExact(row))
                            ? reinterpret_cast<PyListObject*>(row)->ob_item
@@ -79,6 +79,7 @@ class PlainRows {
       }
       column_.bytes().commit((out - first) * sizeof(T));
       level.push_each(lengths, whole);
+      budget -= total;
       if (whole < most) return done + whole;
     }
     return count;

@@ -38,6 +38,7 @@ void Walker::keep_objects() {
 }
 
 void Walker::read(py::handle data) {
+  root_ = data;
   try {
     do {
       if (!live_tensors_.empty()) live_tensors_ = py::list();
@@ -131,7 +132,7 @@ Index Walker::read_plain(py::handle list, Index start, Index count, Place place)
       if (done) column_.mark_dim(place.depth + 1);
     }
   });
-  work_ += column_.bytes().size() - before;
+  work_ += column_.bytes().size() - before + done;
   return done;
 }
 
@@ -145,14 +146,21 @@ void Walker::visit_record(py::handle record, Place place) {
     }
     return visit_pairs(bounds[0], bounds[1], place);
   }
-  // A key may itself hold dots, so each step lists the keys that use 1, 2, ... parts of the path.
-  const py::tuple keys = field_.keys[place.step];
+  size_t step = place.step;
+  if (const py::object value = follow_key(record, step)) return visit(value, {place.depth, step});
+  visit_missing(place, "is absent: there is no key " + describe(py::tuple(field_.keys[step])[0]));
+}
+
+// A key may itself hold dots, so each step lists the keys that use 1, 2, ... parts of the path.
+py::object Walker::follow_key(py::handle record, size_t& step) const {
+  const py::tuple keys = field_.keys[step];
   for (size_t parts = keys.size(); parts > 0; --parts) {
-    if (const py::object value = lookup(record, keys[parts - 1])) {
-      return visit(value, {place.depth, std::min(place.step + parts, steps_)});
+    if (py::object value = lookup(record, keys[parts - 1])) {
+      step = std::min(step + parts, steps_);
+      return value;
     }
   }
-  visit_missing(place, "is absent: there is no key " + describe(keys[0]));
+  return {};
 }
 
 // A dict of two numbers is one pair; a dict of two lists is a list of pairs.
@@ -231,9 +239,39 @@ void Walker::visit_non_number(py::handle item, Place place) {
               expected + " is expected"};
 }
 
+// What the column needs for the built-in containers and arrays in `item`, or less.
+double Walker::least_bytes(py::handle item, Place place, Sizes& shared) const {
+  const int value_size = column_.dtype() ? column_.dtype()->size() : 0;
+  if (PyDict_CheckExact(item.ptr()) && !at_leaves(place)) {
+    const py::object value = follow_key(item, place.step);
+    return value ? least_bytes(value, place, shared) : 0;
+  }
+  if (py::isinstance<py::array>(item)) {
+    return double(py::reinterpret_borrow<py::array>(item).size()) * value_size;
+  }
+  if (!is_list_or_tuple(item.ptr()) || place.depth >= kMaxDims) return 0;
+  double bytes = place.depth < column_.dims() || column_.dims() == kUnknown ? sizeof(Index) : 0;
+  if (place.depth + 1 == column_.leaf_depth())
+    return bytes + double(Py_SIZE(item.ptr())) * value_size;
+  // A list that holds itself counts once here, and is refused by the walk.
+  if (const auto [known, is_new] = shared.emplace(item.ptr(), 0); !is_new) return known->second;
+  for (Index rank = 0; rank < Py_SIZE(item.ptr()); ++rank) {
+    const auto inner =
+        py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(item.ptr(), rank));
+    bytes += least_bytes(inner, place.inner(), shared);
+  }
+  return shared[item.ptr()] = bytes;
+}
+
 void Walker::check_interrupt(Index work) {
   work_ += work;
   if (work_ < (1 << 16)) return;
+  // A few lists that are repeated can stand for more than fits in memory. Only a large input is
+  // measured, once, since that takes a walk of its own.
+  if (work_until_sizing_ > 0 && (work_until_sizing_ -= work_) <= 0) {
+    Sizes shared;
+    require_memory(std::min(least_bytes(root_, {0, 0}, shared), 0x1p62));
+  }
   work_ = 0;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }

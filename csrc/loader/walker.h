@@ -3,6 +3,8 @@
 
 #include <pybind11/numpy.h>
 
+#include <unordered_map>
+
 #include "loader/column.h"
 
 namespace folded {
@@ -68,6 +70,10 @@ class Walker {
 
   bool at_leaves(Place place) const { return place.step == steps_; }
   void check_interrupt(Index work);
+  using Sizes = std::unordered_map<PyObject*, double>;
+  double least_bytes(py::handle item, Place place, Sizes& shared) const;
+  // The value under the next keys of the path, and the step after those keys; null if absent.
+  py::object follow_key(py::handle record, size_t& step) const;
 
   const Field& field_;
   const size_t steps_;
@@ -75,7 +81,8 @@ class Walker {
   Column column_;
   std::optional<py::list> objects_;
   py::list live_tensors_;
-  Index work_ = 0;
+  py::handle root_;
+  Index work_ = 0, work_until_sizing_ = Index{1} << 26;
   // The last type of NumPy scalar met, since a list of them has one type.
   py::object scalar_type_;
   DType scalar_dtype_{};
