@@ -71,7 +71,8 @@ void move_blocks(const View& data, const Placement& source, const Placement& tar
     for (Index at = 0; at < kBlock; at += pad.size()) pad.copy(mover.padding + at, pad.size());
     mover.pad_is_one_byte = pad.find_first_not_of(pad[0]) == pad.npos;
   }
-  run(target.leaves(), double(target.cells() + target.leaves()) * row, threads, mover);
+  // Rows that were just written are in this core's cache, so a copy gains from threads only late.
+  run(target.leaves(), double(target.cells() + target.leaves()) * row / 16, threads, mover);
 }
 
 }  // namespace

@@ -24,7 +24,9 @@ def lend(tensor: Tensor) -> Any:
         # Not `to_dense`, which loses a lone value whose strides are 0.
         dense = torch.zeros(tensor.shape, dtype=tensor.dtype)
         tensor = dense.index_put_(tuple(tensor._indices()), tensor._values(), accumulate=True)
-    return _to_dlpack(tensor.contiguous().resolve_conj().resolve_neg())
+    elif not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.contiguous().resolve_conj().resolve_neg()
+    return _to_dlpack(tensor)
 
 
 def tracked(function: type[Function]) -> Callable[..., Tensor]:
