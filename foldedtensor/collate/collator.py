@@ -17,6 +17,7 @@ from .batch import Batch
 from .columns import declare
 from .discover import BARE, Found, column_for, discover
 from .plan import Plan
+from .trainers import guard_against_cuts
 from .transport import Together
 from .truncate import check_truncate
 
@@ -99,6 +100,12 @@ class Collator:
         return Collator, self._options
 
     def __call__(self, samples: Any) -> Any:
+        result = self._in_the_form_of(samples)
+        if type(result) is not Batch:
+            guard_against_cuts(result, self)
+        return result
+
+    def _in_the_form_of(self, samples: Any) -> Any:
         if type(samples) is not list:
             samples = _as_rows_or_columns(samples)
         if type(samples) is list and samples and type(samples[0]) is not dict:

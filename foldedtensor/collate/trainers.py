@@ -1,13 +1,14 @@
 """Keeps accelerate, and so transformers' Trainer, from cutting a batch without a word.
 
 It takes the first axis of every tensor for the samples, which is not so of flat fields. Its
-data loaders call `Batch.to` on each batch, and that is the one place where they meet ours.
+data loaders call `Batch.to` on each batch, which is where they meet ours. Tuples and lone
+tensors have no such call, so they are checked as they leave the collator or a worker.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
@@ -17,7 +18,8 @@ from ..tensor import FoldedTensor
 from .sampler import TokenBudgetSampler
 
 
-def guard_against_cuts(batch: Mapping[Any, Any]) -> None:
+def guard_against_cuts(batch: Any, collator: Any = None) -> None:
+    """`batch` is a dict, a tuple or a tensor. `collator` is given if it has just made it."""
     if "accelerate.data_loader" not in sys.modules:
         return
     from accelerate.data_loader import DataLoaderDispatcher
@@ -26,9 +28,12 @@ def guard_against_cuts(batch: Mapping[Any, Any]) -> None:
     loader = GradientState().active_dataloader
     if loader is None:
         return
+    tensors = list(_tensors_in(batch))
+    if collator is not None and collator is not loader.collate_fn:
+        return
     if isinstance(loader, DataLoaderDispatcher):
-        is_folded = any(isinstance(value, FoldedTensor) for value in batch.values())
-        if is_folded and not loader.split_batches:
+        is_folded = any(isinstance(tensor, FoldedTensor) for tensor in tensors)
+        if isinstance(batch, dict) and is_folded and not loader.split_batches:
             return  # It has joined its own batches into plain tensors, so this is another's.
         raise ValueError(
             "accelerate joins and slices dispatched batches along their first axis, which drops "
@@ -47,7 +52,7 @@ def guard_against_cuts(batch: Mapping[Any, Any]) -> None:
             "and skip samples; pass num_replicas=1, or do not prepare this DataLoader"
         )
     in_order = isinstance(getattr(batches, "sampler", None), SequentialSampler)
-    if in_order and loader.remainder > 0 and not _has_one_row_per_sample(batch):
+    if in_order and loader.remainder > 0 and not _has_one_row_per_sample(tensors):
         raise ValueError(
             "accelerate repeats samples to fill the last batch of each rank, and drops them from "
             "gathered results by rows, which would cut flat fields; evaluate with fields that "
@@ -55,7 +60,14 @@ def guard_against_cuts(batch: Mapping[Any, Any]) -> None:
         )
 
 
-def _has_one_row_per_sample(batch: Mapping[Any, Any]) -> bool:
-    tensors = [value for value in batch.values() if isinstance(value, Tensor) and value.ndim]
+def _tensors_in(batch: Any) -> Iterable[Tensor]:
+    if isinstance(batch, dict | tuple):
+        for value in batch.values() if isinstance(batch, dict) else batch:
+            yield from _tensors_in(value)
+    elif isinstance(batch, Tensor) and batch.ndim:
+        yield batch
+
+
+def _has_one_row_per_sample(tensors: list[Tensor]) -> bool:
     flat = any(isinstance(x, FoldedTensor) and x.data_dims[0] > 0 for x in tensors)
     return not flat and len({len(x) for x in tensors}) < 2

@@ -23,6 +23,7 @@ from torch.utils.data import get_worker_info
 from ..dtypes import CODES
 from ..tensor import FoldedTensor
 from .batch import Batch
+from .trainers import guard_against_cuts
 
 INLINE_BYTES = 1 << 19
 """Up to about this size, the pipe is faster than a shared file."""
@@ -86,7 +87,10 @@ def _take(memory: Any, start: int, dtype: torch.dtype, shape: tuple[int, ...]) -
 
 def _receive(parcel: bytes | Tensor, size: int) -> Any:
     memory = parcel.numpy() if isinstance(parcel, Tensor) else np.frombuffer(parcel, np.uint8)
-    return pickle.loads(memory[size:].data, buffers=repeat(memory))
+    result = pickle.loads(memory[size:].data, buffers=repeat(memory))
+    if type(result) is not Batch:
+        guard_against_cuts(result)
+    return result
 
 
 _SENT = (Batch, FoldedTensor, Together)

@@ -3,11 +3,12 @@
 import lightning
 import pytest
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate.state import GradientState
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from foldedtensor import Batch
+from foldedtensor import Batch, fold_collate
 from foldedtensor.collate import ArrowDataset, TokenBudgetSampler
 
 from . import tagger
@@ -54,6 +55,30 @@ def test_accelerate_gathers_flat_fields_whole():
     loader = accelerator.prepare(DataLoader(tagger.ROWS, 4, collate_fn=tagger.collate))
     gathered = [accelerator.gather_for_metrics(batch["labels"]) for batch in loader]
     assert torch.cat(gathered).tolist() == tagger.LABELS
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("as_tuples", [False, True])
+def test_accelerate_cuts_no_tuple_and_no_bare_tensor(workers, as_tuples):
+    rows = [[n] * 3 for n in range(6)]
+    collate = fold_collate(full_names=("doc", "word"), data_dims=("word",))
+    samples = [(row, 0) for row in rows] if as_tuples else rows
+
+    def gathered(dispatch):
+        options = DataLoaderConfiguration(dispatch_batches=dispatch)
+        accelerator = Accelerator(cpu=True, dataloader_config=options)
+        loader = accelerator.prepare(
+            DataLoader(samples, 4, collate_fn=collate, num_workers=workers)
+        )
+        try:
+            batches = [accelerator.gather_for_metrics(batch) for batch in loader]
+        finally:
+            GradientState._reset_state()
+        return torch.cat([batch[0] if as_tuples else batch for batch in batches]).tolist()
+
+    assert gathered(dispatch=False) == [n for row in rows for n in row]
+    with pytest.raises(ValueError, match="dispatch_batches=False"):
+        gathered(dispatch=True)
 
 
 class Lit(lightning.LightningModule):
