@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .dims import require_no_repeat
+
 AxisNames = tuple[str | None, ...]
 
 
 def require_distinct(names: Sequence[Any]) -> None:
-    given = [name for name in names if name is not None]
-    if not all(isinstance(name, str) for name in given):
+    if not all(name is None or isinstance(name, str) for name in names):
         raise ValueError(f"a name is a string or None, but these are {tuple(names)}")
-    if len(set(given)) < len(given):
-        raise ValueError(f"a name appears twice in {tuple(names)}")
+    require_no_repeat(names)
 
 
 def _split(names: Sequence[Any]) -> tuple[list[Any], list[Any] | None]:

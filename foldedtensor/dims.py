@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from . import _C
@@ -17,6 +17,12 @@ def as_dims(dims: Dim | Iterable[Dim]) -> tuple[Dim, ...]:
     return tuple(dims) if isinstance(dims, Iterable) and not isinstance(dims, str) else (dims,)
 
 
+def require_no_repeat(names: Sequence[str | None]) -> None:
+    given = [name for name in names if name is not None]
+    if len(set(given)) < len(given):
+        raise ValueError(f"a name appears twice in {tuple(names)}")
+
+
 def check_names(names: Iterable[str], depth: int | None = None) -> Names:
     """Given a `depth`, the names are those of existing dims, and some may be None."""
     checked = (names,) if isinstance(names, str) else tuple(names)
@@ -25,8 +31,7 @@ def check_names(names: Iterable[str], depth: int | None = None) -> Names:
         raise ValueError(f"the names of dims are strings, but these are {checked}")
     if not 1 <= len(checked) <= _C.MAX_DIMS:
         raise ValueError(f"there must be 1 to {_C.MAX_DIMS} dims, not {len(checked)}")
-    if len(set(given)) < len(given):
-        raise ValueError(f"a name appears twice in {checked}")
+    require_no_repeat(checked)
     if depth is not None and len(checked) != depth:
         raise ValueError(f"{checked} names {len(checked)} dims, but there are {depth}")
     return checked

@@ -70,7 +70,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
                 full_names = check_names(full_names, lengths.depth)
             data_dims = check_data_dims(data_dims, full_names, lengths.depth)
             if given is not None and given.data_dims != data_dims:
-                padding = padding._replace(widths=())
+                padding = padding.unfixed()
         self.structure = lengths
         self.data_dims = data_dims
         self.full_names = full_names
@@ -154,8 +154,8 @@ class FoldedTensorLayout(Sequence[list[int]]):
             padding = padding._replace(multiple=multiple, widths=())
         if pad_to is not None:
             padding = padding._replace(widths=self._fixed_widths(pad_to, data_dims))
-        elif padding.widths and data_dims != self.data_dims:
-            padding = padding._replace(widths=())
+        elif data_dims != self.data_dims:
+            padding = padding.unfixed()
         if data_dims == self.data_dims and padding == self.padding:
             return self
         return FoldedTensorLayout(self.structure, data_dims, self.full_names, padding)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..carrier import Carrier, adopt, feature_names, layout_of, parts
+from ..dims import require_no_repeat
 from ..dtypes import CODES
 from ..loader import load, reader
 from ..ops import select
@@ -157,8 +158,7 @@ class Selection(Carrier):
 
 def flip(self: Selection, dim: Any) -> Any:
     names = (dim,) if isinstance(dim, str) else dim
-    if len(set(names)) < len(names):
-        raise ValueError(f"a name appears twice in {names}")
+    require_no_repeat(names)
     return self._slice({name: slice(None, None, -1) for name in names})
 
 

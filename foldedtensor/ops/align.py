@@ -51,6 +51,5 @@ def align(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
         return backend.broadcast(
             data, source, backend.item_ranges(target, dim, data.device), target
         )
-    offsets = portable.compose(target.structure, dim, target.data_dims[-1], data.device)
-    owners = portable.parents_of(offsets, target.leaves)
+    owners, _ = portable.owners_of_leaves(target, dim, data.device)
     return from_leaves(leaves_of(data, source).index_select(0, owners), target, pad)

@@ -61,8 +61,7 @@ def scan(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
 
 def _first_leaves(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """For each leaf: its item, and the first leaf of that item."""
-    offsets = portable.compose(layout.structure, dim, layout.data_dims[-1], device)
-    owners = portable.parents_of(offsets, layout.leaves)
+    owners, offsets = portable.owners_of_leaves(layout, dim, device)
     return owners, offsets[owners]
 
 

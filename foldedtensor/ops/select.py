@@ -110,8 +110,8 @@ def fill(data: Tensor, layout: Layout, chosen: Selection, value: Any) -> Tensor:
     dim, device = chosen.structure.depth - 1, data.device
     flags = torch.zeros(layout.structure.count(dim), dtype=torch.bool, device=device)
     flags = flags.index_fill(0, send(chosen.items, device), True)
-    offsets = portable.compose(layout.structure, dim, layout.data_dims[-1], device)
-    flags = from_leaves(flags[portable.parents_of(offsets, layout.leaves)], layout)
+    owners, _ = portable.owners_of_leaves(layout, dim, device)
+    flags = from_leaves(flags[owners], layout)
     if isinstance(value, Tensor):
         value = cast_exactly(value, data.dtype)
     return data.masked_fill(flags.view(*flags.shape, *[1] * (data.ndim - flags.ndim)), value)
@@ -133,18 +133,18 @@ def join(
         np.concatenate([layout.structure.lengths(at) for layout in layouts])
         for at in range(dim, len(first))
     )
-    # From (tensor, parent) order to (parent, tensor) order.
-    starts, lengths = (
-        x.reshape(len(layouts), first.structure.count(dim - 1)).T
-        for x in (np.cumsum(own) - own, own)
-    )
-    chosen = Selection(
-        runs(starts.ravel(), lengths.ravel()), _with_lengths(first.structure, dim, lengths.sum(1))
-    )
-    index, structure = chosen.inside(inner)
     leaves = concatenate([leaves_of(*pair) for pair in zip(tensors, layouts, strict=True)])
+    if dim == 0:
+        structure = Structure.from_lengths([[own.sum()], *inner])
+    else:
+        # From (tensor, parent) order to (parent, tensor) order.
+        shape = len(layouts), first.structure.count(dim - 1)
+        starts, lengths = (x.reshape(shape).T for x in (np.cumsum(own) - own, own))
+        joined = _with_lengths(first.structure, dim, lengths.sum(1))
+        index, structure = Selection(runs(starts.ravel(), lengths.ravel()), joined).inside(inner)
+        leaves = take_leaves(leaves, index)
     target = first.with_structure(structure)
-    return from_leaves(leaves if dim == 0 else take_leaves(leaves, index), target, pad), target
+    return from_leaves(leaves, target, pad), target
 
 
 def without_dim(layout: Layout, dim: int) -> Layout | None:

@@ -3,7 +3,7 @@
 Sizes come from the structure on the host, so nothing here waits for the device.
 """
 
-from .moves import compose, indexer, mask, move, parents_of
+from .moves import compose, indexer, mask, move, owners_of_leaves, parents_of
 from .pooling import attend, broadcast, item_ranges, locate, reduce, span_ranges
 from .rowwise import map_rows, reduce_rows
 
@@ -17,6 +17,7 @@ __all__ = [
     "map_rows",
     "mask",
     "move",
+    "owners_of_leaves",
     "parents_of",
     "reduce",
     "reduce_rows",

@@ -32,6 +32,12 @@ def parents_of(offsets: Tensor, count: int) -> Tensor:
     return torch.searchsorted(offsets, items, right=True) - 1
 
 
+def owners_of_leaves(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The item of `dim` that holds each leaf, and the offsets of the leaves among those items."""
+    offsets = compose(layout.structure, dim, layout.data_dims[-1], device)
+    return parents_of(offsets, layout.leaves), offsets
+
+
 def indexer(layout: Layout, device: torch.device) -> Tensor:
     structure, outer = layout.structure, ROOT
     positions = torch.zeros(1, dtype=torch.int64, device=device)

@@ -14,7 +14,7 @@ from ...layout import FoldedTensorLayout as Layout
 from ...structure import ROOT, Structure
 from ..spans import SpanBounds
 from . import merges
-from .moves import compose, descend, gather, parents_of, scatter
+from .moves import compose, descend, gather, owners_of_leaves, parents_of, scatter
 
 
 class Ranges(NamedTuple):
@@ -32,8 +32,8 @@ def longest_row(structure: Structure, dim: int) -> int:
 
 
 def item_ranges(layout: Layout, dim: int, device: torch.device) -> Ranges:
-    offsets = compose(layout.structure, dim, layout.data_dims[-1], device)
-    return Ranges(offsets[:-1], offsets[1:], parents_of(offsets, layout.leaves), 0)
+    owners, offsets = owners_of_leaves(layout, dim, device)
+    return Ranges(offsets[:-1], offsets[1:], owners, 0)
 
 
 def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> Ranges:
