@@ -1,14 +1,16 @@
 """Builds the C++ extension, which needs pybind11 but not torch."""
 
+import os
 import sys
 from glob import glob
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 
-# On Linux the extension shares torch's OpenMP pool. On macOS a second OpenMP
-# runtime would abort the process, so the kernels use one thread there.
-OPENMP = ["-fopenmp"] if sys.platform == "linux" else []
+# On Linux the extension shares torch's OpenMP pool. On macOS a second OpenMP runtime would abort
+# the process. Without OpenMP, the kernels use one thread.
+USES_OPENMP = sys.platform == "linux" and os.environ.get("FOLDEDTENSOR_OPENMP") != "0"
+OPENMP = ["-fopenmp"] if USES_OPENMP else []
 
 ParallelCompile().install()
 setup(

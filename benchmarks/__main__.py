@@ -1,24 +1,68 @@
-"""Prints one Markdown table for each group of benchmarks."""
+"""Times each operation on each input beside its peers, and sorts the cases by their gap."""
 
 import argparse
 import importlib
+import re
 import warnings
+from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 
-GROUPS = ("load", "collate", "refold", "pool", "named", "epoch", "overhead", "memory")
+from . import report
+from .harness import COPY, OLD, OURS, disagreeing, race
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}")
-parser.add_argument("--threads", type=int, default=1, help="for torch, and so for every contender")
-options = parser.parse_args()
-if unknown := set(options.groups) - set(GROUPS):
-    parser.error(f"there is no group {unknown.pop()}")
+SWEEPS = ("load", "collate", "preparing", "layouts", "pooling", "named", "selection", "vectors")
+TABLES = ("epoch", "step", "overhead", "memory")
 
-warnings.filterwarnings("ignore", message=".*(prototype|beta).*")
-torch.set_num_threads(options.threads)
-print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}, ", end="")
-print(f"{options.threads} thread(s); median times in µs")
-for group in options.groups or GROUPS:
-    torch.manual_seed(0)
-    importlib.import_module(f"benchmarks.{group}").main()
+
+def sweep(group: str, only: str, thread_counts: list[int]) -> Iterator[report.Row]:
+    for operation, label, make in importlib.import_module(f"benchmarks.{group}").cases():
+        torch.manual_seed(0)
+        if not re.search(only, f"{operation}: {label}") or not (contenders := make()):
+            continue
+        left_out = disagreeing(contenders, 0.1 if "bfloat16" in label else 2e-3)
+        contenders = {name: c for name, c in contenders.items() if name not in left_out}
+        if set(contenders) <= {OURS, COPY}:
+            raise AssertionError(f"no peer gives our result for {operation} on {label}")
+        for threads in thread_counts:
+            torch.set_num_threads(threads)
+            times = race(contenders)
+            ours, copy = times.pop(OURS), times.pop(COPY)
+            peer = min(times, key=times.__getitem__)
+            measured = ours, peer, times[peer], copy, times.get(OLD)
+            yield report.Row(operation, label, threads, *measured, "; ".join(left_out))
+
+
+def main() -> None:
+    groups = SWEEPS + TABLES
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(groups)}")
+    parser.add_argument("--only", default="", help="a pattern to find in 'operation: input'")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="for torch")
+    parser.add_argument("--gaps", type=int, default=20, help="how many cases to list")
+    parser.add_argument("--save", type=Path, help="a CSV file for all cases; a chart goes beside")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(groups):
+        parser.error(f"there is no group {unknown.pop()}")
+
+    warnings.filterwarnings("ignore", message=".*(prototype|beta).*")
+    print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}")
+    chosen = options.groups or groups
+    rows = [r for g in SWEEPS if g in chosen for r in sweep(g, options.only, options.threads)]
+    if rows:
+        report.print_summary(rows)
+        report.print_gaps(rows, options.gaps)
+    if options.save:
+        from .chart import draw
+
+        report.save(rows, options.save)
+        draw(rows, options.save.with_suffix(".svg"))
+    torch.set_num_threads(options.threads[0])
+    for group in TABLES:
+        if group in chosen:
+            importlib.import_module(f"benchmarks.{group}").main()
+
+
+if __name__ == "__main__":
+    main()

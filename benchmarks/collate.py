@@ -1,15 +1,19 @@
 """`fold_collate` beside the collator that a user of 0.4.0 would write."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
+from nested_ragged_tensors.ragged_numpy import JointNestedRaggedTensorDict
 
-from foldedtensor import Field, Spans, fold_collate
+from foldedtensor import Field, Pack, Spans, fold_collate
 
 from .data import NAMES, nested
-from .harness import OLD, OURS, Contender, old_release, table
+from .harness import COPY, OLD, OURS, Contender, Contenders, copying, old_release
+from .recipes import Case
 
+TOKEN_FIELDS = {"ids": ("doc", "token"), "label": ("doc",)}
 FIELDS = {
     "ids": Field(NAMES, data_dims=("sent", "piece")),
     "tags": Field(NAMES[:3], data_dims=("word",)),
@@ -42,18 +46,96 @@ def old_collate(samples: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
     }
 
 
-def cases() -> Iterator[tuple[str, dict[str, Contender]]]:
-    collate = fold_collate(FIELDS)
-    for pieces in (1_000, 10_000, 100_000):
-        samples = documents(pieces)
-        yield (
-            f"{len(samples)} documents, {pieces:,} pieces",
-            {
-                OURS: Contender(collate, lambda samples=samples: samples),
-                OLD: Contender(old_collate, lambda samples=samples: samples),
-            },
-        )
+def versus(collate: Any, samples: Any, **peers: Callable[[Any], Any]) -> Contenders:
+    size = sum(x.nbytes for x in collate(samples).values() if isinstance(x, torch.Tensor))
+    named = {OURS: collate} | {OLD if name == "old" else name: run for name, run in peers.items()}
+    found = {name: Contender(run, lambda: samples, _tensors) for name, run in named.items()}
+    return found | {COPY: copying(size)}
 
 
-def main() -> None:
-    table("Collating ids, tags, spans and their labels", cases())
+def _tensors(batch: Any) -> dict[str, torch.Tensor]:
+    return {key: x for key, x in batch.items() if isinstance(x, torch.Tensor)}
+
+
+def declared(pieces: int) -> Contenders:
+    return versus(fold_collate(FIELDS), documents(pieces), old=old_collate)
+
+
+def tokens(count: int) -> list[dict[str, Any]]:
+    return [{"ids": ids, "label": len(ids) % 3} for ids in nested(count, [(20, 230)])]
+
+
+def old_tokens(samples: list[dict[str, Any]], cut: slice | None = None) -> dict[str, Any]:
+    rows = [s["ids"] for s in samples] if cut is None else [s["ids"][cut] for s in samples]
+    return {
+        "ids": old_release().as_folded_tensor(rows, (0, 1), dtype=torch.long),
+        "label": torch.tensor([sample["label"] for sample in samples]),
+    }
+
+
+def discovered(count: int) -> Contenders:
+    return versus(fold_collate(), tokens(count), old=old_tokens)
+
+
+def truncated(count: int) -> Contenders:
+    collate = fold_collate(TOKEN_FIELDS, truncate={"token": slice(128)})
+    return versus(collate, tokens(count), old=partial(old_tokens, cut=slice(128)))
+
+
+def left_padded(count: int) -> Contenders:
+    def flipping(samples: list[dict[str, Any]]) -> dict[str, Any]:
+        batch = old_tokens(samples, slice(None, None, -1))
+        return batch | {"ids": batch["ids"].flip(1)}
+
+    return versus(fold_collate(TOKEN_FIELDS, padding_side="left"), tokens(count), old=flipping)
+
+
+def patients(codes: int) -> Contenders:
+    def code(rng: Any) -> dict[str, Any]:
+        return {"code": rng.randrange(30_000), "value": rng.random()}
+
+    def column(samples: list[Any], key: str) -> list[Any]:
+        return [[[c[key] for c in visit["codes"]] for visit in s["visits"]] for s in samples]
+
+    def old(samples: list[Any]) -> dict[str, Any]:
+        fold = old_release().as_folded_tensor
+        return {
+            f"visits.codes.{key}": fold(column(samples, key), (0, 1, 2), dtype=dtype)
+            for key, dtype in (("code", torch.long), ("value", torch.float))
+        }
+
+    def ragged(samples: list[Any]) -> dict[str, Any]:
+        keys = "code", "value"
+        dense = JointNestedRaggedTensorDict({key: column(samples, key) for key in keys}).to_dense()
+        return {f"visits.codes.{key}": torch.from_numpy(dense[key]) for key in keys}
+
+    samples = [
+        {"visits": [{"codes": visit} for visit in visits]}
+        for visits in nested(codes, [(2, 30), (1, 20)], code)
+    ]
+    names = ("patient", "visit", "code")
+    collate = fold_collate({"visits.codes.code": names, "visits.codes.value": names})
+    return versus(collate, samples, old=old, nested_ragged_tensors=ragged)
+
+
+def packed(count: int) -> Contenders:
+    from transformers import DataCollatorWithFlattening
+
+    samples = [{"input_ids": sample["ids"]} for sample in tokens(count)]
+    collate = fold_collate({"input_ids": ("doc", "token")}, transforms=[Pack("input_ids")])
+    peer = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
+    return versus(collate, samples, DataCollatorWithFlattening=peer)
+
+
+def cases() -> Iterator[Case]:
+    operations = {
+        "fold_collate, spans": declared,
+        "fold_collate, no fields": discovered,
+        "fold_collate, truncate": truncated,
+        "fold_collate, left padding": left_padded,
+        "fold_collate, lists of dicts": patients,
+        "Pack": packed,
+    }
+    for name, operation in operations.items():
+        for label, leaves in (("tiny", 500), ("usual", 10_000), ("10x", 100_000)):
+            yield name, label, partial(operation, leaves)

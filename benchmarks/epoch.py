@@ -18,7 +18,8 @@ from foldedtensor.collate import ArrowDataset
 
 from .collate import FIELDS, documents, old_collate
 from .data import nested
-from .harness import OLD, OURS, Contender, old_release, print_row, race
+from .harness import OLD, OURS, Contender, agreed_race, old_release
+from .report import print_row
 
 BATCH_SIZE = 32
 NAMES = ("doc", "sent", "token")
@@ -153,7 +154,7 @@ def time_per_batch(loaders: dict[str, DataLoader]) -> dict[str, float]:
 
         return Contender(run, result=batches)
 
-    times = race({name: contender(loader) for name, loader in loaders.items()})
+    times = agreed_race({name: contender(loader) for name, loader in loaders.items()})
     return {name: time / len(loaders[name]) for name, time in times.items()}
 
 

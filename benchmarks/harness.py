@@ -1,10 +1,10 @@
-"""Checks that contenders agree, times them in turns, and prints tables."""
+"""Checks that contenders agree, and times them in turns."""
 
 import gc
 import importlib.util
 import statistics
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 OURS, OLD, COPY = "ours", "0.4.0", "copy"
-SECONDS_PER_CONTENDER = 0.15
+ROUNDS, SECONDS_PER_TURN = 5, 0.012
 
 
 @cache
@@ -38,13 +38,26 @@ class Contender:
     result: Callable[[Any], Any] = lambda output: output
     """Brings the output to the form in which contenders are compared."""
 
+    def outcome(self) -> Any:
+        return _plain(self.result(self.run(self.prepare())))
+
+
+Contenders = dict[str, Contender]
+
+
+def copying(size: int) -> Contender:
+    """A clone of this many bytes. Above 32 MiB, where each one gets new pages, NumPy's is faster."""
+    source = torch.ones(size // 4 + 1)
+    copy = source.clone if size < 2**25 else source.numpy().copy
+    return Contender(lambda _: copy())
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [_plain(item) for item in value]
-    return value.as_subclass(torch.Tensor)
+    return value.as_subclass(torch.Tensor) if isinstance(value, torch.Tensor) else value
 
 
 def _seconds(contender: Contender, calls: int) -> float:
@@ -56,54 +69,41 @@ def _seconds(contender: Contender, calls: int) -> float:
     return (perf_counter() - start) / calls
 
 
-def race(contenders: dict[str, Contender]) -> dict[str, float]:
-    """Each contender's median time in µs. All but `COPY` must give our result."""
-    expected = None
+def disagreeing(contenders: Contenders, tolerance: float = 1e-3) -> list[str]:
+    """The peers that refuse the input, or give another result than ours."""
+    expected, names = contenders[OURS].outcome(), []
     for name, contender in contenders.items():
-        found = _plain(contender.result(contender.run(contender.prepare())))
-        if name == OURS:
-            expected = found
-        elif name != COPY:
-            torch.testing.assert_close(
-                found, expected, rtol=1e-3, atol=1e-3, msg=lambda text, who=name: f"{who}: {text}"
-            )
-    del expected, found
+        try:
+            if name not in (OURS, COPY):
+                torch.testing.assert_close(
+                    contender.outcome(), expected, rtol=tolerance, atol=tolerance, check_dtype=False
+                )
+        except (AssertionError, RuntimeError, TypeError, ValueError, IndexError):
+            names.append(name)
+    return names
 
+
+def race(contenders: Contenders) -> dict[str, float]:
+    """Each contender's median time in µs. Peers far behind the best one drop out early."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
+    running = dict(contenders)
     gc.disable()
-    for _ in range(3):
-        for name, contender in contenders.items():
+    for _ in range(ROUNDS):
+        for name, contender in running.items():
             calls = max(1, min(50, int(2e-4 / _seconds(contender, 1))))
-            stop = perf_counter() + SECONDS_PER_CONTENDER / 3
+            stop = perf_counter() + SECONDS_PER_TURN
             times[name].append(_seconds(contender, calls))
             while perf_counter() < stop:
                 times[name].append(_seconds(contender, calls))
+        peers = {name: min(times[name]) for name in running if name not in (OURS, OLD, COPY)}
+        for name, seconds in peers.items():
+            if seconds > 4 * min(peers.values()):
+                del running[name]
     gc.enable()
     return {name: statistics.median(seconds) * 1e6 for name, seconds in times.items()}
 
 
-def print_row(cells: Iterable[Any], header: bool = False) -> None:
-    texts = [f"{x:,.{0 if x >= 100 else 1}f}" if isinstance(x, float) else str(x) for x in cells]
-    print(f"| {' | '.join(texts)} |", flush=True)
-    if header:
-        print("|---" * len(texts) + "|")
-
-
-def table(title: str, cases: Iterable[tuple[str, dict[str, Contender]]]) -> None:
-    """A row for each case, with our speed-up over its fastest peer."""
-    print(f"\n### {title}\n")
-    print_row(["Case", "Ours", "Fastest peer", "Its time", "Speed-up", "Ours / copy"], header=True)
-    speed_ups, over_old = [], []
-    for label, contenders in cases:
-        times = race(contenders)
-        ours, copy = times.pop(OURS), times.pop(COPY, None)
-        peer = min(times, key=times.__getitem__)
-        speed_ups.append(times[peer] / ours)
-        if OLD in times:
-            over_old.append(times[OLD] / ours)
-        against_copy = f"{ours / copy:.2f}" if copy else ""
-        print_row([label, ours, peer, times[peer], f"{speed_ups[-1]:.1f}x", against_copy])
-    for against, ratios in (("the fastest peer", speed_ups), (OLD, over_old)):
-        if ratios:
-            mean = statistics.geometric_mean(ratios)
-            print(f"\nOver {against}: geometric mean {mean:.1f}x, worst {min(ratios):.1f}x.")
+def agreed_race(contenders: Contenders) -> dict[str, float]:
+    if wrong := disagreeing(contenders):
+        raise AssertionError(f"{wrong} do not give our result")
+    return race(contenders)

@@ -8,7 +8,7 @@ from typing import Any
 from foldedtensor import Field, fold_collate
 
 from .data import NAMES, nested
-from .harness import print_row
+from .report import print_row
 
 # levels, data_dims, leaf
 CASES: dict[str, tuple[Any, ...]] = {

@@ -1,43 +1,30 @@
-"""Operations by name, forward and backward, on rows of three kinds and of two widths.
+"""Reductions and scans by name, and `align_as`."""
 
-Each contender gets the data in its own layout, with its mask, offsets or indices ready-made.
-"""
-
-import statistics
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+import awkward as ak
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
-from torch.nn.utils.rnn import pad_sequence
 
 import foldedtensor
 
-from .data import fresh, offsets_of, row_lengths
-from .harness import OURS, Contender, print_row, race
+from .inputs import Input
+from .recipes import Case, Recipe, Recipes, on_each_input
 
-LEAVES = 12_000
-INF = float("inf")
-Recipes = dict[str, Callable[[Any], Tensor]]
-
-
-def uneven_lengths() -> Tensor:
-    lengths = row_lengths(LEAVES // 2, (2, 10))
-    lengths[::50] = 300
-    return lengths
+OF_NUMBERS = ["sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "cumsum", "sort"]
+OF_FLOATS = ["var", "std", "logsumexp", "softmax", "log_softmax"]
+OF_BOOLS = ["any", "all"]
 
 
-# The variance of a single leaf is 0 here and NaN in torch, so rows have at least two.
-ROWS = {
-    "2-4": lambda: row_lengths(LEAVES, (2, 4)),
-    "150-250": lambda: row_lengths(LEAVES, (150, 250)),
-    "uneven": uneven_lengths,
-}
-
-
-def masked(mask: Tensor, counts: Tensor) -> Recipes:
-    hole = ~mask
+def masked(given: Input) -> dict[str, Recipe]:
+    mask, counts = given.wide(given.mask), given.counts
+    hole, huge = ~mask, torch.inf if given.has_gradient else 2**62
+    # Sorting sends the padding to the side where it belongs.
+    beyond = huge if given.side == "right" else -huge
+    starts = 0 if given.side == "right" else given.wide(given.longest - given.lengths)
 
     def mean(x: Tensor) -> Tensor:
         return (x * mask).sum(1) / counts
@@ -45,30 +32,36 @@ def masked(mask: Tensor, counts: Tensor) -> Recipes:
     def var(x: Tensor) -> Tensor:
         return ((x - mean(x)[:, None]) * mask).square().sum(1) / (counts - 1)
 
+    def rank(place: Tensor) -> Tensor:
+        return place if given.side == "right" else place - starts
+
     return {
         "sum": lambda x: (x * mask).sum(1),
         "mean": mean,
-        "amax": lambda x: x.masked_fill(hole, -INF).amax(1),
-        "amin": lambda x: x.masked_fill(hole, INF).amin(1),
-        "max": lambda x: x.masked_fill(hole, -INF).max(1).values,
-        "min": lambda x: x.masked_fill(hole, INF).min(1).values,
-        "argmax": lambda x: x.masked_fill(hole, -INF).argmax(1),
-        "argmin": lambda x: x.masked_fill(hole, INF).argmin(1),
+        "amax": lambda x: x.masked_fill(hole, -huge).amax(1),
+        "amin": lambda x: x.masked_fill(hole, huge).amin(1),
+        "max": lambda x: x.masked_fill(hole, -huge).max(1).values,
+        "min": lambda x: x.masked_fill(hole, huge).min(1).values,
+        "argmax": lambda x: rank(x.detach().masked_fill(hole, -huge).argmax(1)),
+        "argmin": lambda x: rank(x.detach().masked_fill(hole, huge).argmin(1)),
         "var": var,
         "std": lambda x: var(x).sqrt(),
-        "logsumexp": lambda x: x.masked_fill(hole, -INF).logsumexp(1),
+        "logsumexp": lambda x: x.masked_fill(hole, -huge).logsumexp(1),
         "any": lambda x: (x & mask).any(1),
         "all": lambda x: (x | hole).all(1),
-        "softmax": lambda x: x.masked_fill(hole, -INF).softmax(1),
-        "align_as": lambda rows: rows[:, None] * mask,
+        "softmax": lambda x: x.masked_fill(hole, -huge).softmax(1),
+        "log_softmax": lambda x: x.masked_fill(hole, -huge).log_softmax(1),
+        "cumsum": lambda x: (x * mask).cumsum(1),
+        "sort": lambda x: x.masked_fill(hole, beyond).sort(dim=1, stable=True).values,
     }
 
 
-def scattered(owners: Tensor, counts: Tensor, features: tuple[int, ...]) -> Recipes:
-    index = owners.view(-1, *[1] * len(features)).expand(-1, *features)
+def scattered(given: Input) -> dict[str, Recipe]:
+    owners, counts = given.owners, given.counts
+    index = given.wide(owners).expand(-1, *given.features)
 
     def reduce(x: Tensor, how: str) -> Tensor:
-        rows = x.new_zeros(len(counts), *features)
+        rows = x.new_zeros(given.rows, *given.features)
         if how == "sum":
             return rows.scatter_add(0, index, x)
         return rows.scatter_reduce(0, index, x, how, include_self=False)
@@ -87,18 +80,25 @@ def scattered(owners: Tensor, counts: Tensor, features: tuple[int, ...]) -> Reci
         weights = (x - spread(reduce(x.detach(), "amax"))).exp()
         return weights / spread(reduce(weights, "sum"))
 
-    ranks = torch.arange(len(owners)) - offsets_of(owners.bincount())[owners]
-
     def locate(x: Tensor, how: str) -> tuple[Tensor, Tensor]:
         values = reduce(x, how)
         wins = x == spread(values.detach())
-        return values, reduce(ranks.view(-1, *[1] * len(features)).where(wins, len(owners)), "amin")
+        return values, reduce(given.wide(given.ranks).where(wins, given.leaves), "amin")
 
+    def cumsum(x: Tensor) -> Tensor:
+        running = x.cumsum(0, dtype=torch.float64 if given.has_gradient else None)
+        return (running - (running - x).index_select(0, firsts)).to(x.dtype)
+
+    def sort(x: Tensor) -> Tensor:
+        order = x.argsort(dim=0, stable=True)
+        return x.gather(0, order.gather(0, owners[order].argsort(dim=0, stable=True)))
+
+    firsts = given.offsets[owners]
     return {
         "max": lambda x: locate(x, "amax")[0],
         "min": lambda x: locate(x, "amin")[0],
-        "argmax": lambda x: locate(x, "amax")[1],
-        "argmin": lambda x: locate(x, "amin")[1],
+        "argmax": lambda x: locate(x.detach(), "amax")[1],
+        "argmin": lambda x: locate(x.detach(), "amin")[1],
         "sum": lambda x: reduce(x, "sum"),
         "mean": lambda x: reduce(x, "sum") / counts,
         "amax": lambda x: reduce(x, "amax"),
@@ -109,113 +109,72 @@ def scattered(owners: Tensor, counts: Tensor, features: tuple[int, ...]) -> Reci
         "any": lambda x: reduce(x, "amax"),
         "all": lambda x: reduce(x, "amin"),
         "softmax": softmax,
-        "align_as": spread,
+        "log_softmax": lambda x: x - spread(logsumexp(x)),
+        "cumsum": cumsum,
+        "sort": sort,
     }
 
 
-def bags(offsets: Tensor, features: tuple[int, ...]) -> Recipes:
-    index = torch.arange(offsets[-1])
-
-    def recipe(mode: str) -> Callable[[Tensor], Tensor]:
-        if features:
-            return lambda x: embedding_bag(index, x, offsets[:-1], mode=mode)
-        return lambda x: embedding_bag(index, x[:, None], offsets[:-1], mode=mode).view(-1)
-
-    return {"sum": recipe("sum"), "mean": recipe("mean"), "amax": recipe("max")}
+def bag(given: Input, mode: str, index: Tensor, starts: Tensor) -> Recipe:
+    if given.features:
+        return lambda x: embedding_bag(index, x, starts, mode=mode)
+    return lambda x: embedding_bag(index, x[:, None], starts, mode=mode).view(-1)
 
 
-def jagged(offsets: Tensor, lengths: Tensor, features: tuple[int, ...]) -> Recipes:
-    """Those of its operations on the jagged axis that have a right backward, or need none."""
-    bounds = {"min_seqlen": int(lengths.min()), "max_seqlen": int(lengths.max())}
+def jagged(given: Input, name: str) -> Recipe:
+    bounds = {"min_seqlen": min(given.sizes), "max_seqlen": given.longest}
 
-    def recipe(name: str) -> Callable[[Tensor], Tensor]:
-        def run(x: Tensor) -> Tensor:
-            rows = x if features else x[:, None]
-            result = getattr(torch.nested.nested_tensor_from_jagged(rows, offsets, **bounds), name)(
-                1
-            )
-            return result.view(-1, *features)
+    def run(x: Tensor) -> Tensor:
+        rows = x if given.features else x[:, None]
+        nested = torch.nested.nested_tensor_from_jagged(rows, given.offsets, **bounds)
+        return getattr(nested, name)(1).view(-1, *given.features)
 
-        return run
-
-    return {name: recipe(name) for name in ("amax", "amin", "argmax", "argmin")}
+    return run
 
 
-def contenders(name: str, lengths: Tensor, features: tuple[int, ...]) -> dict[str, Contender]:
-    sizes, offsets = lengths.tolist(), offsets_of(lengths)
-    mask, tail = torch.arange(max(sizes)) < lengths[:, None], [1] * len(features)
-    counts = lengths.view(-1, *tail).float()
-    leaves, rows = (sum(sizes), *features), (len(sizes), *features)
-    # No two values tie, since the contenders share out a tie's gradient differently.
-    data = torch.randperm(torch.Size(rows if name == "align_as" else leaves).numel()).float()
-    data = (1 + data * 8 / len(data)).view(-1, *features)
-    if name in ("any", "all"):
-        data = data > (8.99 if name == "any" else 1.01)
-    per_leaf = name in ("softmax", "align_as")
-    grad = torch.randn(leaves if per_leaf else rows)
-    has_backward = name not in ("argmax", "argmin", "any", "all")
+def peers(name: str, given: Input) -> dict[str, Any]:
+    """The fields of `Recipes` but for ours."""
+    padded, flat = {"masked": masked(given)[name]}, {"scatter": scattered(given)[name]}
+    mode = {"sum": "sum", "mean": "mean", "amax": "max"}.get(name)
+    if mode and given.has_gradient:
+        flat["embedding_bag"] = bag(given, mode, given.index, given.offsets[:-1])
+        flat["segment_reduce"] = lambda x: torch.segment_reduce(x, mode, offsets=given.offsets)
+        if given.is_padded:
+            cells = bag(given, mode, given.positions, given.offsets[:-1])
+            padded["embedding_bag"] = lambda x: cells(x.flatten(0, 1))
+            del flat["embedding_bag"]
+    # Its other operations on the jagged axis have no backward.
+    if name in ("amax", "amin", "argmax", "argmin"):
+        flat["jagged"] = jagged(given, name)
+    function = getattr(ak, name.replace("amax", "max").replace("amin", "min"), None)
+    return {"padded": padded, "flat": flat, "awkward": function and partial(function, axis=-1)}
 
-    def pad(tensor: Tensor) -> Tensor:
-        return pad_sequence(tensor.split(sizes), True) if len(tensor) == leaves[0] else tensor
 
-    def contender(
-        recipe: Callable[[Any], Tensor], given: Tensor, grad: Tensor, **options: Any
-    ) -> Contender:
-        given.requires_grad_(has_backward)
-
-        def run(prepared: Any) -> tuple[Tensor, ...]:
-            output = recipe(given if prepared is None else prepared)
-            return (
-                (output, *torch.autograd.grad(output, given, grad)) if has_backward else (output,)
-            )
-
-        return Contender(run, **options)
+def named(name: str, given: Input) -> Recipes | None:
+    suited = OF_BOOLS if given.dtype is torch.bool else OF_NUMBERS + OF_FLOATS * given.has_gradient
 
     def ours(x: Any) -> Tensor:
-        result = x[0].align_as(x[1]) if name == "align_as" else getattr(x, name)("leaf")
-        return (result.values if name in ("max", "min") else result).as_tensor()
+        result = getattr(x, name)("leaf")
+        return result.values if isinstance(result, tuple) else result
 
-    prepare = fresh(
-        foldedtensor, torch.empty(leaves) if name == "align_as" else data, lengths, False
+    return Recipes(ours, **peers(name, given)) if name in suited else None
+
+
+def align_as(given: Input) -> Recipes:
+    rows, mask = given.values(given.rows), given.wide(given.mask)
+    rows.requires_grad_(given.has_gradient)
+    parents = foldedtensor.as_folded_tensor(
+        rows, ["row"], given.names[:-1], lengths=given.nesting[:-1]
+    )
+    return Recipes(
+        parents.align_as,
+        padded={"masked": lambda rows: rows[:, None] * mask},
+        flat={"index_select": lambda rows: rows.index_select(0, given.owners)},
+        awkward=lambda array: ak.broadcast_arrays(rows.numpy(), array)[0],
+        operand=rows,
     )
 
-    def parent_and_child() -> tuple[Any, Any]:
-        return foldedtensor.as_folded_tensor(
-            data, None, ("row",), lengths=[[len(sizes)]]
-        ), prepare()
 
-    found = {
-        "masked": contender(
-            masked(mask.view(*mask.shape, *tail), counts)[name],
-            pad(data),
-            pad(grad),
-            result=lambda outputs: [x[mask] if x.ndim > data.ndim else x for x in outputs],
-        )
-    }
-    flat_peers = {
-        "scatter": scattered(torch.repeat_interleave(lengths), counts, features),
-        "embedding_bag": bags(offsets, features),
-        "jagged": jagged(offsets, lengths, features),
-    }
-    found |= {peer: contender(r[name], data, grad) for peer, r in flat_peers.items() if name in r}
-    setup = parent_and_child if name == "align_as" else prepare
-    return {OURS: contender(ours, data, grad, prepare=setup), **found}
-
-
-def main() -> None:
-    print(f"\n### Named operations on {LEAVES:,} leaves: our time (speed-up over the best peer)\n")
-    shapes = [(rows, features) for features in ((), (64,)) for rows in ROWS]
-    columns = [f"Rows {rows}{' x 64' if features else ''}" for rows, features in shapes]
-    print_row(["Operation", *columns, "Geometric mean"], header=True)
-    everything = []
-    for name in masked(torch.ones(1, dtype=torch.bool), torch.ones(1)):
-        cells, speed_ups = [], []
-        for rows, features in shapes:
-            times = race(contenders(name, ROWS[rows](), features))
-            ours = times.pop(OURS)
-            speed_ups.append(min(times.values()) / ours)
-            cells.append(f"{ours:,.0f} ({speed_ups[-1]:.1f}x)")
-        print_row([f"`{name}`", *cells, f"{statistics.geometric_mean(speed_ups):.1f}x"])
-        everything += speed_ups
-    mean = statistics.geometric_mean(everything)
-    print(f"\nOver the fastest peer: geometric mean {mean:.1f}x, worst {min(everything):.1f}x.")
+def cases() -> Iterator[Case]:
+    operations = {name: partial(named, name) for name in OF_NUMBERS + OF_FLOATS + OF_BOOLS}
+    return on_each_input({**operations, "align_as": align_as})

@@ -5,7 +5,8 @@ from torch.nn.functional import linear
 
 import foldedtensor
 
-from .harness import OLD, OURS, Contender, old_release, print_row, race
+from .harness import OLD, OURS, Contender, agreed_race, old_release
+from .report import print_row
 
 WEIGHT = torch.ones(4, 4)
 OPERATIONS = {
@@ -27,6 +28,8 @@ def main() -> None:
         "plain": plain,
     }
     for label, operation in OPERATIONS.items():
-        times = race({name: Contender(operation, lambda x=x: x) for name, x in tensors.items()})
+        times = agreed_race(
+            {name: Contender(operation, lambda x=x: x) for name, x in tensors.items()}
+        )
         ours, old = times[OURS] - times["plain"], times[OLD] - times["plain"]
         print_row([label, times["plain"], ours, old, f"{ours / old:.2f}"])
