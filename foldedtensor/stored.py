@@ -8,16 +8,18 @@ A structure refers to the one outside it, so pickle stores a shared dim once.
 from __future__ import annotations
 
 import copyreg
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .axis_names import require_distinct
 from .carrier import Traits, adopt
 from .dims import check_data_dims, check_names
 from .layout import FoldedTensorLayout as Layout
-from .padding import check_pad_value
+from .padding import Number
 from .structure import Structure
 from .tensor import FoldedTensor
 
@@ -25,16 +27,31 @@ VERSION = 1
 
 
 def check_version(version: Any) -> None:
-    if version != VERSION:
+    if type(version) is not int or version != VERSION:
         raise ValueError(
             f"this data is stored in format {version!r}, but this release of foldedtensor "
             f"reads format {VERSION}; a newer release may read it"
         )
 
 
-def _require(value: Any, kind: Any, what: str) -> None:
+def damaged(problem: object) -> ValueError:
+    return ValueError(f"the stored data is damaged: {problem}")
+
+
+def require(value: Any, kind: Any, what: str) -> None:
     if not isinstance(value, kind):
-        raise ValueError(f"the stored data is damaged: {what} is a {type(value).__name__}")
+        raise damaged(f"{what} is of type {type(value).__name__}")
+
+
+def builtin(value: Any) -> Any:
+    """Enums and NumPy's strings as Python's own types, since `torch.load` refuses others."""
+    if type(value) is tuple:
+        return tuple([item if type(item) is str else builtin(item) for item in value])
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int) and type(value) is not bool:
+        return int(value)
+    return float(value) if isinstance(value, float) else value
 
 
 def _store_structure(structure: Structure) -> tuple[Any, ...]:
@@ -48,15 +65,19 @@ def _store_structure(structure: Structure) -> tuple[Any, ...]:
 
 def restore_structure(version: int, outer: Structure | None, packed: bytes) -> Structure:
     check_version(version)
-    _require(outer, Structure | None, "a structure")
-    _require(packed, bytes, "a list of lengths")
+    require(outer, Structure | None, "a structure")
+    require(packed, bytes, "a list of lengths")
     if not packed or packed[0] not in (1, 2, 4, 8) or (len(packed) - 1) % packed[0]:
-        raise ValueError("the stored data is damaged: a list of lengths is cut short")
-    return Structure.extend(outer, np.frombuffer(packed, f"<u{packed[0]}", offset=1))
+        raise damaged("a list of lengths is cut short")
+    try:
+        return Structure.extend(outer, np.frombuffer(packed, f"<u{packed[0]}", offset=1))
+    except ValueError as error:
+        raise damaged(error) from None
 
 
 def _store_layout(layout: Layout) -> tuple[Any, ...]:
-    options = layout.data_dims, layout.full_names, *layout.padding
+    side, multiple, widths = layout.padding
+    options = layout.data_dims, builtin(layout.full_names), builtin(side), multiple, widths
     return restore_layout, (VERSION, layout.structure, *options)
 
 
@@ -70,30 +91,74 @@ def restore_layout(
     widths: tuple[tuple[int, int], ...],
 ) -> Layout:
     check_version(version)
-    _require(structure, Structure, "a structure")
-    names = None if names is None else check_names(names, structure.depth)
-    layout = Layout(structure, check_data_dims(data_dims, names, structure.depth), names)
-    return layout.refolded(None, side, multiple, dict(widths))
+    require(structure, Structure, "a structure")
+    # The checks below are made for users, and would take None or one name for a default.
+    require(data_dims, tuple, "data_dims")
+    require(names, tuple | None, "full_names")
+    require(side, str, "the padding side")
+    require(multiple, int, "pad_to_multiple_of")
+    try:
+        names = None if names is None else check_names(names, structure.depth)
+        layout = Layout(structure, check_data_dims(data_dims, names, structure.depth), names)
+        layout = layout.refolded(None, side, multiple, dict(widths))
+        if widths:
+            _ = layout.shape  # It compares each fixed width with the longest row.
+    except (TypeError, ValueError) as error:
+        raise damaged(error) from None
+    if (layout.data_dims, layout.padding.widths) != (data_dims, widths):
+        raise damaged(f"the data_dims are {data_dims} and the fixed widths {widths}")
+    return layout
 
 
 def _store_tensor(tensor: FoldedTensor) -> tuple[Any, ...]:
     data = tensor.as_tensor()
     if tensor.is_leaf:
         data = data.detach().requires_grad_(tensor.requires_grad)
-    return restore_tensor, (VERSION, data, tensor._layout, tensor._traits._asdict())
+    traits = {name: builtin(value) for name, value in tensor._traits._asdict().items()}
+    return restore_tensor, (VERSION, data, tensor._layout, traits)
 
 
 def restore_tensor(
     version: int, data: Tensor, layout: Layout, traits: dict[str, Any]
 ) -> FoldedTensor:
     check_version(version)
-    _require(data, Tensor, "a tensor")
-    _require(layout, Layout, "a layout")
-    _require(traits.get("counted_in"), Layout | None, "a layout")
-    check_pad_value(traits.get("pad_value"))
-    layout.features_of(data)
-    own = data.detach().requires_grad_(data.requires_grad)
-    return adopt(own, layout, Traits(**traits))
+    require(data, Tensor, "a tensor")
+    require(layout, Layout, "a layout")
+    require(traits, dict, "a tensor's traits")
+    if isinstance(data, FoldedTensor) or data.is_nested or data.layout is not torch.strided:
+        raise damaged("a tensor's values are not a plain, dense tensor")
+    # The first files of this format have no feature names.
+    if not {"pad_value", "counted_in"} <= traits.keys() <= set(Traits._fields):
+        raise damaged(f"a tensor's traits are {list(traits)}")
+    checked = Traits(**traits)
+    # The dtype need not hold it: casts keep the pad value, and padding with it is the error.
+    require(checked.pad_value, Number, "the pad value")
+    require(checked.counted_in, Layout | None, "the layout that spans count in")
+    require(checked.feature_names, tuple | None, "a tuple of feature names")
+    try:
+        _check_feature_names(checked.feature_names, layout.features_of(data))
+    except ValueError as error:
+        raise damaged(error) from None
+    if checked.counted_in is not None:
+        _check_counted_in(checked.counted_in, layout)
+    return adopt(data.detach().requires_grad_(data.requires_grad), layout, checked)
+
+
+def _check_feature_names(names: tuple[Any, ...] | None, features: tuple[int, ...]) -> None:
+    if names is not None:
+        require_distinct(names)
+        if len(names) != len(features):
+            raise ValueError(f"{names} cannot name feature axes of shape {tuple(features)}")
+
+
+def _check_counted_in(counted_in: Layout, layout: Layout) -> None:
+    """Selection cuts both layouts alike, so the outer dims that they share must be equal."""
+    if counted_in.full_names is None or layout.full_names is None:
+        raise damaged("spans find their parents by name, but their dims have no names")
+    pairs = zip(layout.full_names[:-1], counted_in.full_names[:-1], strict=False)
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    if shared and layout.structure.up_to(shared - 1) != counted_in.structure.up_to(shared - 1):
+        raise damaged(f"spans with {layout.describe()} count in {counted_in.describe()}")
 
 
 copyreg.pickle(Structure, _store_structure)
