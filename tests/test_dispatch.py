@@ -154,6 +154,14 @@ def test_losses_follow_their_target(h):
     assert type(nnf.cross_entropy(flat, flat.argmax(-1))) is torch.Tensor
 
 
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(3), nn.GroupNorm(1, 3)])
+def test_a_norm_keeps_structure_where_its_channels_are_features(layer, h):
+    flat = h.refold("w")
+    found = layer(flat)
+    assert found.lengths is flat.lengths and torch.equal(found, layer(flat.as_tensor()))
+    assert type(layer(h)) is torch.Tensor
+
+
 def test_embedding_bag_follows_its_offsets():
     offsets = F([[0, 1], [3]], (1,))
     bags = nnf.embedding_bag(torch.tensor([0, 1, 2, 1]), WEIGHT, offsets)

@@ -80,6 +80,7 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     ("linear", when(features.has_features)),
     (_OF_PAIRED_FEATURES, when(and_paired(features.has_features))),
     ("layer_norm rms_norm", when(features.normalizes_features)),
+    ("batch_norm group_norm", when(lambda tensor, *_: features.are_features(tensor, 1))),
     ("scaled_dot_product_attention", when(features.attends)),
     ("pad", when(features.pads_features)),
     ("permute", view(features.permutes_features)),
