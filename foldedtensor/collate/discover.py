@@ -104,7 +104,11 @@ def discover(
         for _ in range(levels - 1):
             values = [item for value in values for item in _items(value) or ()]
         records = [record for record in map(as_record, values) if record is not None]
-        for key in {key: None for record in records for key in record}:
+        keys = {key: None for record in records for key in record}
+        if not keys and len(records) < sum(value is not None for value in values):
+            # No key would lead the loader to the values beside these empty dicts.
+            yield Found(path, lists, 0, "objects")
+        for key in keys:
             yield from discover([r[key] for r in records if key in r], (*path, key), lists)
 
 
