@@ -46,7 +46,7 @@ Contenders = dict[str, Contender]
 
 
 def copying(size: int) -> Contender:
-    """A clone of this many bytes. Above 32 MiB, where each one gets new pages, NumPy's is faster."""
+    """A clone of this many bytes. Above 32 MiB, where each gets new pages, NumPy's is faster."""
     source = torch.ones(size // 4 + 1)
     copy = source.clone if size < 2**25 else source.numpy().copy
     return Contender(lambda _: copy())

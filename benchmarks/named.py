@@ -157,6 +157,8 @@ def named(name: str, given: Input) -> Recipes | None:
         result = getattr(x, name)("leaf")
         return result.values if isinstance(result, tuple) else result
 
+    if name in ("var", "std") and 1 in given.sizes:
+        return None  # The variance of a single leaf is NaN in torch.
     return Recipes(ours, **peers(name, given)) if name in suited else None
 
 

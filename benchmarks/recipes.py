@@ -7,6 +7,7 @@ from typing import Any
 import awkward as ak
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from foldedtensor import FoldedTensor
 
@@ -47,15 +48,23 @@ def on_each_input(operations: dict[str, Callable[[Input], Any]]) -> Iterator[Cas
 
 
 def with_backward(recipe: Recipe, operand: Tensor, grad: Tensor | None) -> Recipe:
-    """Calls the recipe on what was prepared, or else on the operand."""
+    """Calls the recipe on the operand, or on what `as_leaf` has prepared in its place."""
+    own = operand, None if grad is None else get_gradient_edge(operand)
 
     def run(prepared: Any) -> tuple[Tensor, ...]:
-        output = recipe(operand if prepared is None else prepared)
+        given, edge = prepared or own
+        output = recipe(given)
         if isinstance(output, FoldedTensor):
             output = output.as_tensor()
-        return (output,) if grad is None else (output, *torch.autograd.grad(output, operand, grad))
+        return (output,) if grad is None else (output, *torch.autograd.grad(output, [edge], grad))
 
     return run
+
+
+def as_leaf(given: Input) -> tuple[FoldedTensor, Any]:
+    """Like the output of a layer, it has no view between itself and its gradient."""
+    folded = given.fold(given.data.detach()).requires_grad_(given.has_gradient)
+    return folded, get_gradient_edge(folded) if given.has_gradient else None
 
 
 def _contenders(given: Input, recipes: Recipes) -> Contenders:
@@ -65,10 +74,12 @@ def _contenders(given: Input, recipes: Recipes) -> Contenders:
         tensor.requires_grad_(given.has_gradient)
     own = padded if given.is_padded else flat
 
-    def fold() -> FoldedTensor:
-        return given.fold(given.data.detach() if is_of_rows else None)
+    edge = get_gradient_edge(flat) if given.has_gradient else None
 
-    output = recipes.ours(fold())
+    def fold() -> tuple[FoldedTensor, Any]:
+        return (given.fold(given.data.detach()), edge) if is_of_rows else as_leaf(given)
+
+    output = recipes.ours(fold()[0])
     mask = positions = flat_grad = padded_grad = None
     if isinstance(output, FoldedTensor) and output.full_names[-1] == "leaf":
         mask = output.refold(-2, -1).mask
@@ -84,7 +95,7 @@ def _contenders(given: Input, recipes: Recipes) -> Contenders:
     def contender(recipe: Recipe, is_padded: bool, **options: Any) -> Contender:
         def result(outputs: tuple[Tensor, ...]) -> list[Tensor]:
             found = [outputs[0][mask] if is_padded and mask is not None else outputs[0]]
-            if is_reduction:  # Peers are spared the empty rows, and the NaN of a lone variance.
+            if is_reduction:  # Peers are spared the empty rows.
                 found[0] = found[0][given.lengths > 0]
             if compares_gradients and len(outputs) > 1:
                 found.append(outputs[1][given.mask] if is_padded and not is_of_rows else outputs[1])

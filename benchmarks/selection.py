@@ -13,7 +13,7 @@ from foldedtensor import Batch, SortByLength
 
 from .harness import COPY, OURS, Contender, Contenders, copying
 from .inputs import Input, offsets_of
-from .recipes import Case, Recipes, on_each_input, with_backward
+from .recipes import Case, Recipes, as_leaf, on_each_input, with_backward
 
 SIZE, STEP = 16, 12
 
@@ -183,7 +183,7 @@ def windowed(given: Input) -> Contenders | None:
         return cells.new_zeros(cells.shape).index_put_((given.positions,), leaves).view(x.shape)
 
     return {
-        OURS: Contender(with_backward(ours, data, grad), given.fold),
+        OURS: Contender(with_backward(ours, data, grad), lambda: as_leaf(given)),
         "indexing": Contender(with_backward(indexing, data, grad)),
         COPY: copying(data.nbytes * (4 if given.has_gradient else 2)),
     }

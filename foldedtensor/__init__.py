@@ -28,6 +28,9 @@ from .functions import (
 from .layout import FoldedTensorLayout
 from .tensor import FoldedTensor
 
+FoldedTensorLengths = FoldedTensorLayout
+"""Its name in 0.4.0."""
+
 __version__ = "1.0.0"
 
 __all__ = [
@@ -36,6 +39,7 @@ __all__ = [
     "Field",
     "FoldedTensor",
     "FoldedTensorLayout",
+    "FoldedTensorLengths",
     "Pack",
     "Pool",
     "PoolSpans",

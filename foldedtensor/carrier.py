@@ -24,7 +24,15 @@ class Traits(NamedTuple):
     """For collated spans: the dims, down to the one whose items they count."""
     feature_names: tuple[str | None, ...] | None = None
 
+    # Not `_replace`, whose result the compiler of torch 2.11 hands back as an empty tuple.
+    def counting(self, counted_in: Layout | None) -> Traits:
+        return Traits(self.pad_value, counted_in, self.feature_names)
 
+    def naming(self, feature_names: tuple[str | None, ...] | None) -> Traits:
+        return Traits(self.pad_value, self.counted_in, feature_names)
+
+
+without_dispatch = torch._C.DisableTorchFunctionSubclass
 NO_TRAITS = Traits()
 Parts = tuple[Tensor, Layout, Traits]
 
@@ -71,10 +79,18 @@ def parts(tensor: Carrier) -> Parts:
     """The plain tensor, which shares memory and gradients, with its layout and traits."""
     if is_dynamo_compiling():
         # `as_subclass(Tensor)` does not trace.
-        with torch._C.DisableTorchFunctionSubclass():
+        with without_dispatch():
             data = torch.ops.aten.alias(tensor)
         return data, *tensor._traced_state
     return tensor.as_subclass(Tensor), tensor._layout, tensor._traits
+
+
+def operand(tensor: Carrier) -> Parts:
+    """Like `parts`, for a block under `without_dispatch` whose result is a new tensor.
+
+    The tensor stands for its own data there, which spares autograd the step of a view.
+    """
+    return parts(tensor) if is_dynamo_compiling() else (tensor, tensor._layout, tensor._traits)
 
 
 def layout_of(tensor: Carrier) -> Layout:

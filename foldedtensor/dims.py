@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 from . import _C
 
@@ -14,7 +13,9 @@ Names = tuple[str, ...]
 
 def as_dims(dims: Dim | Iterable[Dim]) -> tuple[Dim, ...]:
     """One dim or several, as a tuple. A string is one name, not its letters."""
-    return tuple(dims) if isinstance(dims, Iterable) and not isinstance(dims, str) else (dims,)
+    if type(dims) is tuple:
+        return dims
+    return (dims,) if isinstance(dims, str) or not isinstance(dims, Iterable) else tuple(dims)
 
 
 def require_no_repeat(names: Sequence[str | None]) -> None:
@@ -54,13 +55,14 @@ def dim_number(dim: Dim, names: Names | None, depth: int) -> int:
 def increasing_dims(
     dims: Dim | Iterable[Dim], names: Names | None, depth: int, option: str
 ) -> tuple[int, ...]:
-    given = as_dims(dims)
-    numbers = tuple([dim_number(dim, names, depth) for dim in given])
-    if not numbers:
+    given, numbers = as_dims(dims), [-1]
+    for dim in given:
+        numbers.append(dim_number(dim, names, depth))
+        if numbers[-1] <= numbers[-2]:
+            raise ValueError(f"{option} must go from outer to inner dims, but is {given}")
+    if not given:
         raise ValueError(f"{option} is empty, but needs at least one dim")
-    if any(outer >= inner for outer, inner in pairwise(numbers)):
-        raise ValueError(f"{option} must go from outer to inner dims, but is {given}")
-    return numbers
+    return tuple(numbers[1:])
 
 
 def check_data_dims(

@@ -37,9 +37,13 @@ def cast_exactly(values: Tensor, dtype: torch.dtype) -> Tensor:
     return cast
 
 
-def concatenate(tensors: Sequence[Tensor]) -> Tensor:
-    dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
-    return torch.cat([cast_exactly(tensor, dtype) for tensor in tensors])
+def promoted(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The tensors in one dtype."""
+    dtypes = [tensor.dtype for tensor in tensors]
+    if len(set(dtypes)) == 1:
+        return tensors
+    dtype = reduce(torch.promote_types, dtypes)
+    return [cast_exactly(tensor, dtype) for tensor in tensors]
 
 
 def require_unwrapped(result: Tensor, approximate: Tensor) -> None:

@@ -7,17 +7,17 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .carrier import Carrier, adopt, feature_names, layout_of, parts, wrap
+from .carrier import Carrier, adopt, layout_of, operand, parts, without_dispatch, wrap
 from .devices import send
-from .exact import concatenate, is_whole, require_unwrapped
+from .exact import is_whole, promoted, require_unwrapped
 from .layout import FoldedTensorLayout as Layout
 from .methods.selection import take
+from .ops.ranks import Ranks, by_ranks
 from .ops.refold import from_leaves, leaves_of
-from .ops.select import Selection, join
+from .ops.select import join
 from .structure import Integers
 from .tensor import FoldedTensor
 
@@ -46,11 +46,8 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
     if not listed:
         raise ValueError("cat needs at least one tensor")
     _require_folded(listed, "cat by name")
-    datas, layouts, traits = zip(*map(parts, listed), strict=True)
-    if (
-        len({tensor.names[len(tensor.data_dims) :] for tensor in listed if feature_names(tensor)})
-        > 1
-    ):
+    datas, layouts, traits = zip(*map(operand, listed), strict=True)
+    if len({own.feature_names for own in traits if own.feature_names}) > 1:
         raise ValueError(f"the feature axes have different names: {[x.names for x in listed]}")
     kept, counted = traits[0], traits[0].counted_in
     # Spans of several batches, or for other lengths, no longer count in the first's items.
@@ -58,10 +55,12 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
         dim in (counted.full_names or ())
         or any(other.counted_in not in (None, counted) for other in traits)
     ):
-        kept = kept._replace(counted_in=None)
+        kept = kept.counting(None)
     if dim in (kept.feature_names or ()):
         return wrap(torch.cat(listed, listed[0].names.index(dim)), layouts[0], kept)
-    return adopt(*join(datas, layouts, layouts[0].dim(dim), kept.pad_value), kept)
+    with without_dispatch():
+        joined, layout = join(datas, layouts, layouts[0].dim(dim), kept.pad_value)
+    return adopt(joined, layout, kept)
 
 
 def align_tensors(*tensors: FoldedTensor) -> tuple[FoldedTensor, ...]:
@@ -79,14 +78,17 @@ def align_tensors(*tensors: FoldedTensor) -> tuple[FoldedTensor, ...]:
 def leaf_counts(tensor: Carrier) -> Integers:
     """How many leaves each outermost item holds."""
     layout = layout_of(tensor)
-    return np.diff(layout.structure.offsets(0, len(layout) - 1))
+    return layout.structure.counts(0, len(layout) - 1)
+
+
+def inverse(order: Tensor) -> Tensor:
+    return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
 
 
 def reorder_batch(tensor: FoldedTensor, order: Tensor) -> FoldedTensor:
     """The outermost items in this order, padded on the right."""
-    return take(tensor, Selection(order, tensor.lengths.structure.up_to(0))).refold(
-        padding_side="right"
-    )
+    ordered = take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True)))
+    return ordered.refold(padding_side="right") if ordered.padding_side == "left" else ordered
 
 
 def sort_batch_by_length(
@@ -131,7 +133,8 @@ def sort_batch_by_length(
         )
 
     lengths, order = lengths.sort(descending=True, stable=True)
-    restoration, permutation = (send(x, tensor.device) for x in (order.argsort(), order))
+    device = tensor.device
+    restoration, permutation = send(inverse(order), device), send(order, device)
     if isinstance(tensor, FoldedTensor):
         return reorder_batch(tensor, order), lengths, restoration, permutation
     return tensor.index_select(0, permutation), lengths, restoration, permutation
@@ -148,8 +151,8 @@ def flatten_tensors(tensors: Iterable[Tensor]) -> Tensor:
     >>> flatten_tensors([torch.ones(2, 3), torch.ones(4, 1, 1)]).shape
     torch.Size([10])
     """
-    vectors = [_values(tensor).reshape(-1) for tensor in tensors]
-    return concatenate(vectors) if vectors else torch.empty(0)
+    vectors = [_values(tensor).flatten() for tensor in tensors]
+    return torch.cat(list(promoted(vectors))) if vectors else torch.empty(0)
 
 
 def unflatten_tensors(vector: Tensor, shapes: Iterable[Any]) -> list[Tensor]:
@@ -194,7 +197,7 @@ def flat_dot(a: Tensor, b: Tensor) -> Tensor:
     >>> flat_dot(torch.tensor([1, 2, 3, 4]), torch.tensor([[10, 9], [8, 7]]))
     tensor(80)
     """
-    first, second = (_values(torch.as_tensor(x)).reshape(-1) for x in (a, b))
+    first, second = [_values(torch.as_tensor(x)).flatten() for x in (a, b)]
     if first.shape != second.shape:
         raise ValueError(f"one tensor has {first.numel()} values, and the other {second.numel()}")
     dtype = torch.promote_types(first.dtype, second.dtype)

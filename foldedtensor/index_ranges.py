@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._C import _from_dlpack
 
 from . import _C
 from .structure import as_integers
@@ -26,27 +27,23 @@ def make_indices_ranges(
             f"begins and ends need one coordinate for each of the {len(dims)} "
             f"indice_dims, but have {len(begins)} and {len(ends)}"
         )
-    coordinates = np.broadcast_arrays(
-        *[as_integers(values, "begins") for values in begins],
-        *[as_integers(values, "ends") for values in ends],
-    )
-    first, last = np.array(coordinates).reshape(2, len(dims), coordinates[0].size)
-    ranges = _C.Ranges.of_coordinates(geometry[0], dims, first, last)
-    indices = torch._C._from_dlpack(ranges.positions(geometry)).numpy()
-    members = ranges.members()
+    coordinates = [as_integers(values, "begins") for values in begins]
+    coordinates += [as_integers(values, "ends") for values in ends]
+    if len({array.shape for array in coordinates}) > 1:
+        coordinates = list(np.broadcast_arrays(*coordinates))
+    bounds = np.array(coordinates).reshape(2, len(dims), coordinates[0].size)
+    ranges = _C.Ranges.of_coordinates(geometry[0], dims, bounds[0], bounds[1])
     results = (
-        indices,
-        members[:-1].reshape(coordinates[0].shape),
-        np.repeat(np.arange(len(members) - 1), np.diff(members)),
+        _from_dlpack(ranges.positions(geometry)),
+        torch.from_numpy(ranges.members()[:-1].reshape(coordinates[0].shape)),
+        _from_dlpack(ranges.owners()),
     )
-
     like = begins[0]
     if return_tensors is None:
         is_array = isinstance(like, np.ndarray | np.generic)
         return_tensors = "pt" if torch.is_tensor(like) else "np" if is_array else "list"
-    if return_tensors == "np":
-        return results
-    if return_tensors == "list":
-        return tuple(array.tolist() for array in results)
-    device = like.device if torch.is_tensor(like) else "cpu"
-    return tuple(torch.from_numpy(array).to(device) for array in results)
+    if return_tensors != "pt":
+        return tuple([x.numpy() if return_tensors == "np" else x.tolist() for x in results])
+    if torch.is_tensor(like) and not like.is_cpu:
+        return tuple([tensor.to(like.device) for tensor in results])
+    return results

@@ -27,7 +27,7 @@ from .structure import ROOT, Structure
 class FoldedTensorLayout(Sequence[list[int]]):
     """The `lengths` of a folded tensor.
 
-    It equals, indexes (also by name) and slices like the list of lists. Equality and
+    It equals, indexes (also by name), slices and adds like the list of lists. Equality and
     the hash look at the lengths alone.
 
     Another layout may stand for `lengths`, and then supplies the defaults and the padding.
@@ -148,12 +148,11 @@ class FoldedTensorLayout(Sequence[list[int]]):
         if dims is not None:
             data_dims = check_data_dims(dims, self.full_names, self.structure.depth)
         if side is not None:
-            padding = padding._replace(side=check_side(side))
+            padding = Padding(check_side(side), padding.multiple, padding.widths)
         if multiple is not None:
-            multiple = check_size(multiple, "pad_to_multiple_of", 1)
-            padding = padding._replace(multiple=multiple, widths=())
+            padding = Padding(padding.side, check_size(multiple, "pad_to_multiple_of", 1), ())
         if pad_to is not None:
-            padding = padding._replace(widths=self._fixed_widths(pad_to, data_dims))
+            padding = padding.fixed(self._fixed_widths(pad_to, data_dims))
         elif data_dims != self.data_dims:
             padding = padding.unfixed()
         if data_dims == self.data_dims and padding == self.padding:
@@ -193,8 +192,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
             return self
         padding = self.padding
         if padding.widths:
-            widths = tuple([fixed for fixed in padding.widths if fixed[0] <= dim])
-            padding = padding._replace(widths=widths)
+            padding = padding.fixed(tuple([fixed for fixed in padding.widths if fixed[0] <= dim]))
         return FoldedTensorLayout(
             self.structure.up_to(dim),
             (*[outer for outer in self.data_dims if outer < dim], dim),
@@ -256,6 +254,12 @@ class FoldedTensorLayout(Sequence[list[int]]):
             return [self[dim] for dim in dims[key]]
         dim = self.dim(key) if isinstance(key, str) else dims[key]
         return self.structure.lengths(dim).tolist()
+
+    def __add__(self, other: Iterable[Any]) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Any]) -> list[Any]:
+        return [*other, *self]
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, FoldedTensorLayout):

@@ -25,8 +25,11 @@ class Padding(NamedTuple):
     widths: tuple[tuple[int, int], ...] = ()
     """(dim, width) for each axis whose width is fixed."""
 
+    def fixed(self, widths: tuple[tuple[int, int], ...]) -> Padding:
+        return Padding(self.side, self.multiple, widths)
+
     def unfixed(self) -> Padding:
-        return self._replace(widths=()) if self.widths else self
+        return self.fixed(()) if self.widths else self
 
 
 TIGHT = Padding()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ _CPU = torch.device("cpu")
 def as_integers(values: Any, name: str) -> Integers:
     """`values` as an int64 array. Anything but integers is refused, never rounded."""
     if isinstance(values, torch.Tensor):
-        values = values.detach().cpu().numpy()
+        values = values.numpy(force=True)
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold 64-bit integers, but holds {array.dtype}")
@@ -69,6 +68,13 @@ class Structure:
             raise ValueError("lengths is empty, but needs one list per dim")
         return structure
 
+    @staticmethod
+    def under(outer: Structure, core: _C.Structure, depth: int) -> Structure:
+        """A structure whose outer dims equal `outer`, with which it shares their copies."""
+        if depth > outer.depth + 1:
+            outer = Structure.under(outer, core.outer(), depth - 1)
+        return Structure(core, depth, outer)
+
     def inside(self, outer: Structure) -> Structure:
         """The same innermost dim, in another structure with as many items."""
         return Structure(self.core.inside(outer.core), outer.depth + 1, outer)
@@ -86,8 +92,13 @@ class Structure:
         """Where the items of `inner` start in each item of `outer`, and their end."""
         return self.core.offsets(outer, inner)
 
+    def counts(self, outer: int, inner: int) -> Integers:
+        """How many items of `inner` each item of `outer` holds."""
+        offsets = self.core.offsets(outer, inner)
+        return offsets[1:] - offsets[:-1]
+
     def lengths(self, dim: int) -> Integers:
-        return np.diff(self.offsets(dim - 1, dim))
+        return self.counts(dim - 1, dim)
 
     def widths(self, dims: tuple[int, ...]) -> tuple[int, ...]:
         """For each dim, the most items of it in one item of the dim listed before."""
@@ -99,12 +110,9 @@ class Structure:
     def count(self, dim: int) -> int:
         return 1 if dim == ROOT else self.widths((dim,))[0]
 
-    def nest(self, leaves: Sequence[Any]) -> list[Any]:
+    def nest(self, leaves: list[Any]) -> list[Any]:
         """Nested lists of this structure, from the flat list of their leaves."""
-        for dim in reversed(range(self.depth)):
-            bounds = pairwise(self.offsets(dim - 1, dim).tolist())
-            leaves = [leaves[begin:end] for begin, end in bounds]
-        return leaves[0]
+        return self.core.nest(leaves)
 
     def offsets_on(self, device: torch.device) -> torch.Tensor:
         """The offsets of the innermost dim, copied to each device at most once."""

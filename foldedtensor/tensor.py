@@ -10,10 +10,21 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .carrier import Carrier, adopt, computed, layout_of, parts, traits_of, wrap
+from .carrier import (
+    Carrier,
+    Traits,
+    adopt,
+    computed,
+    layout_of,
+    operand,
+    parts,
+    traits_of,
+    without_dispatch,
+    wrap,
+)
 from .dims import Dim, Names
 from .dispatch import dispatch
-from .kernels import backend_for
+from .kernels import ORDINARY_TYPES, backend_for
 from .layout import FoldedTensorLayout
 from .methods.naming import Naming
 from .methods.reductions import Reductions
@@ -25,6 +36,7 @@ from .ops.pool import pool, pool_spans
 from .ops.refold import leaves_of, refold
 from .ops.spans import folded_bounds, plain_bounds
 from .padding import Number, check_pad_value, encode_pad_value
+from .summary import Summary, summarize
 
 
 class FoldedTensor(Reductions, Selection, Naming, Windowing):
@@ -99,12 +111,13 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         cached = None if is_dynamo_compiling() else getattr(self, f"_{name}")
         if cached is not None:
             return cached
-        data, layout, _ = parts(self)
-        compute = getattr(backend_for(data), name)
+        data, layout, _ = operand(self)
+        with without_dispatch():
+            compute, device = getattr(backend_for(data), name), data.device
         if is_dynamo_compiling():
-            return compute(layout, data.device)
-        with torch.inference_mode(False):
-            result = compute(layout, data.device)
+            return compute(layout, device)
+        with torch._C._InferenceMode(False):
+            result = compute(layout, device)
         if type(result) is Tensor:  # Not a tracer's stand-in.
             setattr(self, f"_{name}", result)
         return result
@@ -121,6 +134,24 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         torch.Size([3, 5])
         """
         return _with_layout(data, layout_of(self))
+
+    def summary(self) -> Summary:
+        """A table of each dim's lengths, and of how much of each layout would be padding.
+
+        >>> x = as_folded_tensor([[[1], [2, 3, 4]], [[5]]], full_names=("doc", "sent", "word"))
+        >>> x.summary()
+        dim   items  shortest  mean  longest
+        doc       2         2   2.0        2
+        sent      3         1   1.5        2
+        word      5         1   1.7        3
+        <BLANKLINE>
+        data_dims            shape      padding
+        (word)               (5,)            0%
+        (doc, word)          (2, 4)         38%
+        (sent, word)         (3, 3)         44%
+        (doc, sent, word) *  (2, 2, 3)      58%
+        """
+        return summarize(layout_of(self))
 
     def to_nested_lists(self) -> list[Any]:
         """The leaves without padding.
@@ -178,15 +209,17 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         FoldedTensor([[ 1,  2,  3],
                       [ 4, -1, -1]])
         """
-        data, source, traits = parts(self)
+        data, source, traits = operand(self)
         given: Any = dims[0] if len(dims) == 1 else dims or None
         target = source.refolded(given, padding_side, pad_to_multiple_of, pad_to)
-        if pad_value is not None:
-            traits = traits._replace(pad_value=check_pad_value(pad_value))
-            encode_pad_value(traits.pad_value, data.dtype)
-        elif target is source:
-            return self
-        return adopt(refold(data, source, target, traits.pad_value), target, traits)
+        with without_dispatch():
+            if pad_value is not None:
+                traits = Traits(check_pad_value(pad_value), *traits[1:])
+                encode_pad_value(traits.pad_value, data.dtype)
+            elif target is source:
+                return self
+            moved = refold(data, source, target, traits.pad_value)
+        return adopt(moved, target, traits)
 
     def pool(self, dim: Dim, mode: str = "mean", *, scores: Tensor | None = None) -> FoldedTensor:
         """One row per item of `dim`, over all the leaves inside it; 0 if there are none.
@@ -199,8 +232,10 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         >>> x.pool("word").to_nested_lists()
         [[2.0, 0.0], [5.0]]
         """
-        data, layout, traits = parts(self)
-        pooled, target = pool(data, layout, layout.dim(dim), mode, self._per_leaf(scores))
+        data, layout, traits = operand(self)
+        weights = None if scores is None else self._per_leaf(scores)
+        with without_dispatch():
+            pooled, target = pool(data, layout, layout.dim(dim), mode, weights)
         return adopt(pooled, target, computed(traits))
 
     def pool_spans(
@@ -218,21 +253,22 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
         >>> x.pool_spans(spans, over="word", mode="sum").to_nested_lists()
         [[3, 5], [4]]
         """
-        data, layout, traits = parts(self)
-        unit, weights = layout.dim(over), self._per_leaf(scores)
+        data, layout, traits = operand(self)
+        unit, weights = layout.dim(over), None if scores is None else self._per_leaf(scores)
+        target = None
         if isinstance(spans, Carrier):
             values, target, own = parts(spans)
             bounds = folded_bounds(values, target, own.counted_in, layout, unit)
+        else:
+            bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
+        with without_dispatch():
             pooled = pool_spans(data, layout, bounds, target, mode, weights)
+        if target is not None:
             return adopt(pooled, target, computed(traits))
-        bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
-        pooled = pool_spans(data, layout, bounds, None, mode, weights)
         return pooled if len(shape) == 1 else pooled.reshape((*shape, *pooled.shape[1:]))
 
-    def _per_leaf(self, scores: Tensor | None) -> Tensor | None:
+    def _per_leaf(self, scores: Tensor) -> Tensor:
         """One score per leaf, without padding."""
-        if scores is None:
-            return None
         layout = layout_of(self)
         if isinstance(scores, Carrier):
             scores, own, _ = parts(scores)
@@ -266,3 +302,4 @@ def _with_layout(data: Tensor, layout: FoldedTensorLayout) -> FoldedTensor:
 
 
 Carrier.public_class = FoldedTensor
+ORDINARY_TYPES.add(FoldedTensor)

@@ -15,7 +15,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldedtensor import FoldedTensor
+from foldedtensor import FoldedTensor, FoldedTensorLengths
 from foldedtensor import as_folded_tensor as F
 
 from . import reference as ref
@@ -287,6 +287,13 @@ def test_the_constructor_of_0_4_0():
         mask=x._mask,
     )
     assert y.refold(["w"]).tolist() == [1, 2, 3]
+
+
+def test_the_lengths_of_0_4_0():
+    lengths = FoldedTensorLengths([[2], [2, 1]])
+    inner, outer = [[1, 0, 2]], [[1]]
+    assert F(torch.ones(3), (2,), lengths=lengths + inner).lengths == [[2], [2, 1], [1, 0, 2]]
+    assert outer + lengths == [[1], [2], [2, 1]]
 
 
 def test_endless_nesting_is_refused():

@@ -82,6 +82,7 @@ OPERATIONS = {
     "names": lambda h, batch: (
         torch.cat([h, h], -1).rename(..., "hidden").mean("hidden") * h.size(2)
     ),
+    "renamed": lambda h, batch: h.rename(..., "hidden"),
     "operators": lambda h, batch: (
         (1 - h) ** 2 + 2 / (2**h) + h.detach() // 2 + h.data * h.mT.shape[1]
     ),
@@ -94,13 +95,15 @@ def test_folded_tensors_go_in_and_come_out(name):
     embed = Model().embed
     compiled = torch.compile(OPERATIONS[name], fullgraph=True, backend="aot_eager")
     for batch in batches(3):
-        results = []
+        results, names = [], []
         for function in (compiled, OPERATIONS[name]):
             y = function(embed(batch["ids"]), batch)
             assert type(y) is FoldedTensor
             grads = torch.autograd.grad(y.refold(-1).sin().sum(), embed.weight)
-            results.append((y.as_tensor(), y.lengths[:], *grads))
+            results.append((y.as_tensor(), y.lengths[:], y.pad_value, *grads))
+            names.append(y.names)
         torch.testing.assert_close(*results)
+        assert names[0] == names[1]
 
 
 def test_compiled_operands_must_still_agree():

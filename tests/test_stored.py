@@ -12,6 +12,7 @@ from hypothesis import given
 
 from foldedtensor import Batch, Field, FoldedTensor, Spans, fold_collate, stored
 from foldedtensor import as_folded_tensor as F
+from foldedtensor.collate.batch import restore_batch
 
 from . import reference as ref
 
@@ -154,6 +155,7 @@ def tensor(data=None, layout=X.lengths, version=1, **traits):
         (tensor(X), "plain"),
         (tensor(pad_value=torch.ones(())), "pad value"),
         (tensor(pad_value=None), "pad value"),
+        (Call(restore_batch, 1, ["ab"]), "a batch is of type list"),
         (tensor(colour=1), "traits"),
         (Call(stored.restore_tensor, 1, torch.ones(2, 2), X.lengths, {"pad_value": 0}), "traits"),
         (tensor(feature_names="h"), "feature names"),

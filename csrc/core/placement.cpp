@@ -53,9 +53,18 @@ Tensor indexer(const Placement& placement) {
 Tensor mask(const Placement& placement) {
   Tensor result(dtype_of<Bool>(), placement.shape());
   char* out = result.data;
-  std::memset(out, 0, placement.cells());
-  placement.each_run(0, placement.leaves(), [out](Index position, Index, Index count) {
-    std::memset(out + position, 1, count);
+  const Index cells = placement.cells();
+  std::memset(out, 0, cells);
+  // A short run is one copy of constant size, whose excess is zeros.
+  constexpr Index kShort = 32;
+  char edge[2 * kShort] = {};
+  std::memset(edge, 1, kShort);
+  placement.each_run(0, placement.leaves(), [&](Index position, Index, Index count) {
+    if (count <= kShort && position + kShort <= cells) {
+      std::memcpy(out + position, edge + kShort - count, kShort);
+    } else {
+      std::memset(out + position, 1, count);
+    }
   });
   return result;
 }

@@ -53,6 +53,8 @@ class Placement {
         if (leaf == end_) {
           do ++run_;
           while (offsets_[run_ + 1] == leaf);
+        } else if (leaf > end_ && leaf < offsets_[run_ + 2]) {
+          ++run_;
         } else {
           run_ = parent_of(*runs_, leaf);
         }

@@ -143,6 +143,22 @@ void Ranges::require(const Placement& leaves, const Placement& results) const {
   if (results.leaves() != count_) throw std::invalid_argument("each range needs one result");
 }
 
+Tensor member_owners(const Ranges& ranges) {
+  Tensor result(dtype_of<Index>(), {ranges.total()});
+  Index *out = result.as<Index>(), *const limit = out + ranges.total();
+  for (Index i = 0; i < ranges.count(); ++i) {
+    // Four at a time, so that short ranges take the same branches; the next covers the excess.
+    Index* const end = out + (ranges.ends()[i] - ranges.begins()[i]);
+    for (; limit - out >= 4; out += 4) {
+      std::fill_n(out, 4, i);
+      if (end - out <= 4) break;
+    }
+    if (limit - out < 4) std::fill(out, end, i);
+    out = end;
+  }
+  return result;
+}
+
 Tensor member_positions(const Ranges& ranges, const Placement& placement) {
   ranges.require(placement);
   Tensor result(dtype_of<Index>(), {ranges.total()});

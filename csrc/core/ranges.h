@@ -23,6 +23,9 @@ class Ranges {
   // Only the first, or the last, leaf of each range.
   Ranges edges(bool last) const;
 
+  // The same ranges over their members, which they partition.
+  Ranges packed() const { return {members(), total_}; }
+
   Index count() const { return count_; }
   Index leaves() const { return leaves_; }
   const Index* begins() const { return begins_->data(); }
@@ -47,5 +50,7 @@ class Ranges {
 
 // The position of each member, range after range.
 Tensor member_positions(const Ranges& ranges, const Placement& placement);
+// The range of each member.
+Tensor member_owners(const Ranges& ranges);
 
 }  // namespace folded

@@ -131,11 +131,20 @@ struct Spread {
 struct CumSum {
   static constexpr Form kForm = kMap;
   FOLDED_FORMULA {
-    double totals[C::kLanes] = {};
+    std::conditional_t<std::is_integral_v<T>, T, double> totals[C::kLanes] = {};
+    bool wrapped = false;
     for (Index r = 0; r < columns.leaves; ++r) {
       const Index at = (option ? columns.leaves - 1 - r : r) * columns.stride;
-      FOLDED_LANES(i, C::kLanes) out[at + i] = totals[i] += first[at + i];
+      if constexpr (std::is_integral_v<T>) {
+        for (Index i = 0; i < C::kLanes; ++i) {
+          wrapped |= __builtin_add_overflow(totals[i], first[at + i], &totals[i]);
+          out[at + i] = totals[i];
+        }
+      } else {
+        FOLDED_LANES(i, C::kLanes) out[at + i] = totals[i] += first[at + i];
+      }
     }
+    if (wrapped) throw std::overflow_error("a sum does not fit in int64");
   }
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include "core/picks.h"
 #include "core/ranges.h"
 
 namespace folded {
@@ -11,6 +12,24 @@ namespace folded {
 // The same leaves in another layout. `pad` is one element, or empty for zeros.
 Tensor move_rows(const View& data, const Placement& source, const Placement& target,
                  std::string_view pad, int threads);
+
+// What `splice` works on: the old leaves sit in `sources`, and the picked ones in `target`.
+struct Splicing {
+  const Picks& picks;
+  const std::vector<Placement>& sources;
+  const Placement& target;
+  int threads;
+};
+
+// The picked leaves, from one tensor for each source.
+Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::string_view pad);
+// Its transpose: for each old leaf, the sum of the rows that picked it.
+std::vector<Tensor> unsplice(const View& grad, const Splicing& splicing);
+
+// For flat leaves sorted stably inside each range, feature by feature: the leaf that goes to each
+// place, and its rank in the range.
+std::pair<Tensor, Tensor> sorting_order(const View& leaves, const Ranges& ranges, bool descending,
+                                        int threads);
 
 // A linear map from leaves to ranges. `Weighted` takes one weight per member. `Chosen` takes, for
 // each range and feature, the int32 rank of the leaf to keep, or -1.

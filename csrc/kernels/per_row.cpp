@@ -89,7 +89,7 @@ Tensor per_row(const std::string& name, const std::vector<View>& inputs, const P
       {"var backward", kOfFloats<Spread<false, true>>},
       {"std", kOfFloats<Spread<true, false>>},
       {"std backward", kOfFloats<Spread<true, true>>},
-      {"cumsum", kOfFloats<CumSum>},
+      {"cumsum", apply_formula<CumSum, float, double, int64_t>},
       {"any", apply_formula<Truth<false>, uint8_t>},
       {"all", apply_formula<Truth<true>, uint8_t>},
   };

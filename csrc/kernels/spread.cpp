@@ -1,5 +1,5 @@
-// Writes each leaf once, as the sum of what the ranges that hold it send. That needs no atomics
-// and no zeroing first, rounds 16-bit floats once, and gives the same bits on any thread count.
+// Gives each leaf the sum of what the ranges that hold it send. Each leaf belongs to one thread,
+// so there are no atomics, and any thread count gives the same bits. 16-bit floats round once.
 #include <numeric>
 
 #include "kernels/rows.h"
@@ -107,16 +107,58 @@ void spread_partition(const T* in, T* out, const Pooling& pooling, Map map, doub
   });
 }
 
+// Adds range after range, which for narrow rows costs less than finding the ranges of each leaf.
+template <class T, class Map>
+void spread_by_adding(const T* in, T* out, const Pooling& pooling, Map map) {
+  const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
+  std::fill_n(out, pooling.source.cells() * map.width, T{0});
+  run(pooling.ranges.count(), 0, 1, [=](Index range, Index stop) {
+    Placement::Cursor reader(pooling.target), writer(pooling.source);
+    for (; range < stop; ++range) {
+      const Sender<T> sender{in + reader.seek(range) * map.width, range, begins[range],
+                             ends[range]};
+      writer.each_stretch(sender.begin, sender.end, [&](Index position, Index leaf, Index count) {
+        for (Index r = 0; r < count; ++r) {
+          each_tile(map.width, [&](Index at, auto tile) {
+            T* sums = out + (position + r) * map.width + at;
+            map.send(sender, leaf + r, at, tile, [&](Index i, T value) { sums[i] += value; });
+          });
+        }
+      });
+    }
+  });
+}
+
+// (begin, range) for the ranges that are not empty, in order. Buckets leave little to compare.
+std::vector<std::pair<Index, Index>> in_order(const Ranges& ranges) {
+  const Index count = ranges.count(), *begins = ranges.begins(), *ends = ranges.ends();
+  int shift = 0;
+  while (ranges.leaves() >> shift > 2 * count) ++shift;
+  std::vector<Index> starts((ranges.leaves() >> shift) + 2);
+  for (Index i = 0; i < count; ++i) starts[(begins[i] >> shift) + 1] += begins[i] < ends[i];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<std::pair<Index, Index>> ordered(starts.back());
+  for (Index i = 0; i < count; ++i) {
+    if (begins[i] < ends[i]) ordered[starts[begins[i] >> shift]++] = {begins[i], i};
+  }
+  Index done = 0;
+  for (Index end : starts) {
+    if (shift && end - done > 1) std::sort(ordered.begin() + done, ordered.begin() + end);
+    done = end;
+  }
+  return ordered;
+}
+
 // Sweeps over the leaves, keeping the ranges that hold the current one.
 template <class T, class Map>
 void spread_overlapping(const T* in, T* out, const Pooling& pooling, Map map, double bytes) {
-  const Index count = pooling.ranges.count();
-  const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
+  if constexpr (!is_narrow_float<T>) {
+    if (map.width * sizeof(T) <= 128) return spread_by_adding(in, out, pooling, map);
+  }
+  const Index* ends = pooling.ranges.ends();
   const Tensor target_positions = indexer(pooling.target);
   const Index* positions = target_positions.as<Index>();
-  std::vector<std::pair<Index, Index>> by_begin(count);
-  for (Index range = 0; range < count; ++range) by_begin[range] = {begins[range], range};
-  if (!std::is_sorted(begins, begins + count)) std::sort(by_begin.begin(), by_begin.end());
+  const auto by_begin = in_order(pooling.ranges);
 
   run(pooling.ranges.leaves(), bytes, pooling.threads, [=, &by_begin](Index leaf, Index last) {
     RowWriter writer(out, pooling.source, map.width, leaf, last);

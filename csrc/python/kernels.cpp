@@ -27,6 +27,22 @@ auto over_ranges(py::handle data, const py::tuple& plan, int threads, Kernel&& k
   return without_gil([&] { return kernel(view, pooling); });
 }
 
+// Calls `kernel(splicing)`. `plan` is (picks, source geometries, target geometry).
+template <class Kernel>
+auto over_picks(const py::tuple& plan, int threads, Kernel&& kernel) {
+  const py::object picks = plan[0];
+  const std::vector<Placement> sources = placements_of(plan[1]);
+  const Placement target = placement_of(plan[2]);
+  const Splicing splicing{picks.cast<const Picks&>(), sources, target, threads};
+  return without_gil([&] { return kernel(splicing); });
+}
+
+std::vector<View> views_of(const py::tuple& capsules) {
+  std::vector<View> views;
+  for (py::handle capsule : capsules) views.push_back(view_of(capsule));
+  return views;
+}
+
 template <auto kernel>
 py::object apply_linear(py::handle data, const py::tuple& plan, Linear map, py::handle operand,
                         int threads) {
@@ -65,6 +81,28 @@ void bind_kernels(py::module_& module) {
     return to_capsule(without_gil([&] { return move_rows(view, from, to, pad, threads); }));
   });
 
+  module.def("splice", [](py::tuple data, py::tuple plan, std::string_view pad, int threads) {
+    const std::vector<View> views = views_of(data);
+    return to_capsule(
+        over_picks(plan, threads, [&](const Splicing& on) { return splice(views, on, pad); }));
+  });
+  module.def("unsplice", [](py::handle grad, py::tuple plan, int threads) {
+    const View view = view_of(grad);
+    py::list capsules;
+    for (Tensor& result :
+         over_picks(plan, threads, [&](const Splicing& on) { return unsplice(view, on); })) {
+      capsules.append(to_capsule(std::move(result)));
+    }
+    return capsules;
+  });
+  module.def("sorting_order",
+             [](py::handle leaves, const Ranges& ranges, bool descending, int threads) {
+               const View view = view_of(leaves);
+               auto [order, ranks] =
+                   without_gil([&] { return sorting_order(view, ranges, descending, threads); });
+               return py::make_tuple(to_capsule(std::move(order)), to_capsule(std::move(ranks)));
+             });
+
   py::enum_<Linear>(module, "Linear")
       .value("SUM", Linear::Sum)
       .value("MEAN", Linear::Mean)
@@ -75,8 +113,7 @@ void bind_kernels(py::module_& module) {
 
   module.def("per_row", [](const std::string& name, py::tuple operands, py::tuple plan,
                            double option, int threads) {
-    std::vector<View> inputs;
-    for (py::handle operand : operands) inputs.push_back(view_of(operand));
+    const std::vector<View> inputs = views_of(operands);
     return to_capsule(over_ranges(operands[0], plan, threads, [&](const View&, const Pooling& on) {
       return per_row(name, inputs, on, option);
     }));

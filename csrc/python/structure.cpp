@@ -37,6 +37,20 @@ py::tuple widths(const Structure& structure, const py::tuple& dims) {
   return result;
 }
 
+py::object nest(const Structure& structure, py::list items) {
+  const Offsets& offsets = structure.offsets();
+  if (Index(items.size()) != structure.count())
+    throw std::invalid_argument("wrong number of leaves");
+  if (!structure.outer()) return std::move(items);
+  py::list parents;
+  for (Index at = 0; at + 1 < offsets.size(); ++at) {
+    PyObject* row = PyList_GetSlice(items.ptr(), offsets[at], offsets[at + 1]);
+    if (!row) throw py::error_already_set();
+    parents.append(py::reinterpret_steal<py::object>(row));
+  }
+  return nest(*structure.outer(), std::move(parents));
+}
+
 }  // namespace
 
 Placement placement_of(py::handle geometry) {
@@ -44,6 +58,13 @@ Placement placement_of(py::handle geometry) {
   const auto parts = geometry.cast<py::tuple>();
   return {parts[0].cast<const Structure&>(), integers<int>(parts[1]), integers<Index>(parts[2]),
           parts[3].cast<bool>()};
+}
+
+std::vector<Placement> placements_of(const py::tuple& geometries) {
+  std::vector<Placement> placements;
+  placements.reserve(geometries.size());
+  for (py::handle geometry : geometries) placements.push_back(placement_of(geometry));
+  return placements;
 }
 
 void bind_structure(py::module_& module) {
@@ -56,6 +77,7 @@ void bind_structure(py::module_& module) {
       .def("outer", &Structure::outer)
       .def("inside", &Structure::inside)
       .def("widths", &widths)
+      .def("nest", &nest)
       .def("path", &Structure::path)
       .def("equals", &Structure::operator==)
       .def("offsets", [](const Structure& self, int outer,
@@ -67,18 +89,23 @@ void bind_structure(py::module_& module) {
 
   py::class_<Ranges>(module, "Ranges", py::is_final())
       .def_static("of_items", &Ranges::of_items)
-      .def_static("of_spans",
-                  [](const Structure& structure, int parent, int over, py::handle bounds,
-                     const Structure& spans, int spans_parent, const std::string& name) {
-                    return Ranges::of_spans(structure, parent, over, folded::view_of(bounds), spans,
-                                            spans_parent, name);
-                  })
+      .def_static(
+          "of_spans",
+          [](const Structure& structure, int parent, int over, py::handle capsule,
+             std::optional<Structure::Pointer> spans, int spans_parent, const std::string& name) {
+            const View bounds = folded::view_of(capsule);
+            if (!spans) spans = Structure::extend(nullptr, &bounds.shape.at(0), 1);
+            return Ranges::of_spans(structure, parent, over, bounds, **spans, spans_parent, name);
+          })
       .def_static("of_coordinates",
                   [](const Structure& structure, const std::vector<int>& dims,
                      const IndexArray& begins, const IndexArray& ends) {
                     return Ranges::of_coordinates(structure, dims, view_of(begins), view_of(ends));
                   })
       .def("count", &Ranges::count)
+      .def("is_partition", &Ranges::is_partition)
+      .def("packed", &Ranges::packed)
+      .def("owners", [](const Ranges& self) { return to_capsule(member_owners(self)); })
       .def("edges", &Ranges::edges)
       .def("members", [](const Ranges& self) { return to_numpy(*self.members()); })
       .def("positions", [](const Ranges& self, py::handle geometry) {

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..dims import Dim, as_dims
-from ..stored import VERSION, check_version
+from ..stored import VERSION, check_version, require
 from ..tensor import FoldedTensor
 from .trainers import guard_against_cuts
 
@@ -98,6 +98,7 @@ def folded_field(batch: dict[Any, Any], key: Any) -> FoldedTensor:
 def restore_batch(version: int, fields: dict[Any, Any]) -> Batch:
     """Stored files name this function, like those of `foldedtensor.stored`."""
     check_version(version)
+    require(fields, dict, "a batch")
     return Batch(fields)
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..carrier import parts, wrap
-from ..dims import Dim
+from ..carrier import adopt, parts, wrap
+from ..dims import Dim, check_names
 from ..layout import FoldedTensorLayout as Layout
 from ..ops.refold import leaves_of
 from ..padding import check_size
+from ..structure import Structure
 from ..tensor import FoldedTensor
 from .batch import Batch, folded_field
 
@@ -60,7 +61,7 @@ class Pack:
             raise ValueError(f"packing {self.field!r} would replace the field 'input_ids'")
         source = ids.lengths
         offsets = source.structure.offsets(self._sequence_dim(source), len(source) - 1)
-        lengths = np.diff(offsets)
+        lengths = offsets[1:] - offsets[:-1]
         layout = _one_row(source)
 
         packed = Batch()
@@ -73,18 +74,20 @@ class Pack:
         if given_mask is not None and not (_is_packed(given_mask, layout) and given_mask.all()):
             raise ValueError("Pack takes sequences without padding, but attention_mask hides some")
 
-        ranks = torch.from_numpy(np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths))
-        ranks = ranks.to(ids.device)[None]
-        packed.setdefault("position_ids", ranks + self.first_position)
+        device, starts = ids.device, offsets[:-1]
+        if "position_ids" not in packed:
+            positions = np.arange(offsets[-1]) - (starts - self.first_position).repeat(lengths)
+            packed["position_ids"] = torch.from_numpy(positions[None]).to(device)
         labels = packed.get("labels", None if ids.is_floating_point() else packed["input_ids"])
         if self.causal and _is_packed(labels, layout) and labels.ndim == 2:
             # A model shifts labels by one, which would make a sequence predict the next one.
-            packed["labels"] = labels.long().masked_fill(ranks == 0, IGNORED)
+            firsts = torch.from_numpy(starts[lengths > 0]).to(device)
+            packed["labels"] = adopt(parts(labels)[0].long().index_fill(1, firsts, IGNORED), layout)
         if not self.causal if self.mask is None else self.mask:
-            packed["attention_mask"] = _block_mask(offsets.tolist(), self.causal, ids.device)
+            packed["attention_mask"] = _block_mask(offsets.tolist(), self.causal, device)
         else:
             packed["use_cache"] = False  # With a cache, transformers does not look for packing.
-        bounds = torch.from_numpy(offsets).to(ids.device, torch.int32)
+        bounds = torch.from_numpy(offsets).to(device, torch.int32)
         packed["cu_seq_lens_q"] = packed["cu_seq_lens_k"] = bounds
         packed["max_length_q"] = packed["max_length_k"] = int(lengths.max(initial=0))
         return packed
@@ -112,8 +115,11 @@ class Pack:
 
 
 def _one_row(layout: Layout) -> Layout:
-    lengths = [[1], *map(layout.structure.lengths, range(len(layout)))]
-    return Layout(lengths, (0, len(layout)), layout.full_names and ("pack", *layout.full_names))
+    structure = Structure.extend(None, [1])
+    for dim in range(len(layout)):
+        structure = layout.structure.up_to(dim).inside(structure)
+    names = layout.full_names and check_names(("pack", *layout.full_names), structure.depth)
+    return Layout(structure, (0, len(layout)), names)
 
 
 def _is_packed(value: Any, layout: Layout) -> TypeGuard[FoldedTensor]:

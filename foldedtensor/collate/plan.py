@@ -41,7 +41,7 @@ class Plan:
                 link, as_tensor(values[link.spans]), columns, structures
             )
         if self.cuts:
-            values, structures = truncate(self.cuts, columns, self.links, values, structures)
+            truncate(self.cuts, columns, self.links, values, structures)
             structures = self.sharing.share(structures)
 
         traits = self.traits.copy()

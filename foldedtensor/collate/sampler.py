@@ -89,16 +89,19 @@ class TokenBudgetSampler(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         return _Epoch(self)
 
-    def _plan(self, epoch: int) -> tuple[Integers, Integers]:
+    def _plan(self, epoch: int) -> tuple[Integers, list[list[int]]]:
         """The samples in order, and the bounds among them of this rank's batches."""
         samples, batches = np.arange(len(self.lengths)), np.arange(len(self._bounds))
         if self.shuffle:
             generator = np.random.default_rng([self.seed, epoch])
             generator.shuffle(samples)
             generator.shuffle(batches)
-        samples = samples[np.argsort(-self.lengths[samples], kind="stable")]
+        # NumPy sorts narrow integers by radix.
+        longest = self.lengths.max(initial=0)
+        shortfalls = (longest - self.lengths).astype(np.min_scalar_type(longest))
+        samples = samples[np.argsort(shortfalls[samples], kind="stable")]
         batches = np.resize(batches, len(self) * self.num_replicas)
-        return samples, self._bounds[batches[self.rank :: self.num_replicas]]
+        return samples, self._bounds[batches[self.rank :: self.num_replicas]].tolist()
 
 
 class _Epoch(Iterator[list[int]]):
@@ -106,12 +109,12 @@ class _Epoch(Iterator[list[int]]):
 
     def __init__(self, sampler: TokenBudgetSampler):
         self._sampler, self._epoch, self._done = sampler, sampler.epoch, 0
-        self._plan: tuple[Integers, Integers] | None = None
+        self._plan: tuple[Integers, list[list[int]]] | None = None
 
     def __next__(self) -> list[int]:
-        if self._done >= len(self._sampler):
-            raise StopIteration
         samples, bounds = self._plan = self._plan or self._sampler._plan(self._epoch)
+        if self._done >= len(bounds):
+            raise StopIteration
         begin, end = bounds[self._done]
         self._done += 1
         return samples[begin:end].tolist()
@@ -141,9 +144,9 @@ def _has_group() -> bool:
 
 def _cut(falling: Integers, max_tokens: int, replicas: int) -> Integers:
     """(begin, end) of each batch among the sorted samples."""
-    batches, begin = [], 0
-    while begin < len(falling):
-        size = min(max_tokens // max(int(falling[begin]), 1), len(falling) - begin)
+    batches, begin, count = [], 0, len(falling)
+    while begin < count:
+        size = min(max_tokens // (falling.item(begin) or 1), count - begin)
         batches.append((-size, begin))
         begin += size
     heapq.heapify(batches)

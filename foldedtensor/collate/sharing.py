@@ -78,8 +78,8 @@ class Sharing:
         first, second = structures[check.first], structures[check.second]
         if first.core.groups_like(*check.first_dims, second.core, *check.second_dims):
             return
-        ours = np.diff(first.offsets(*check.first_dims))
-        theirs = np.diff(second.offsets(*check.second_dims))
+        ours = first.counts(*check.first_dims)
+        theirs = second.counts(*check.second_dims)
         parent = int(np.flatnonzero(ours != theirs)[0])
 
         def where(at: int, outer: int) -> str:

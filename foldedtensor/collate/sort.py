@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..devices import send
-from ..functions import leaf_counts, reorder_batch
+from ..functions import inverse, leaf_counts, reorder_batch
 from ..tensor import FoldedTensor
 from .batch import Batch, folded_field
 
@@ -36,8 +36,10 @@ class SortByLength:
         result = Batch(
             {key: _reorder(key, x, order) for key, x in batch.items() if key != RESTORATION}
         )
-        restoration = send(order.argsort(), tensor.device)
-        result[RESTORATION] = restoration[batch.get(RESTORATION, ...)]
+        restoration = send(inverse(order), tensor.device)
+        result[RESTORATION] = (
+            restoration[batch[RESTORATION]] if RESTORATION in batch else restoration
+        )
         return result
 
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from .. import _C
+from ..layout import FoldedTensorLayout as Layout
 from ..loader import as_tensor
-from ..slices import check_slice, slice_items
-from ..structure import Integers, Structure
+from ..ops.select import Selection, by_flags, by_slice, check_slice, select, selection
+from ..structure import Structure
 from .columns import Column
 from .spans import SpanLink
-
-Kept = NDArray[np.bool_]
 
 
 def check_truncate(truncate: Mapping[str, Any] | None) -> dict[str, slice]:
@@ -45,76 +43,84 @@ def require_one_parent(columns: Sequence[Column], name: str) -> None:
         )
 
 
-def _kept_before(kept: Kept) -> Integers:
-    """For each item, and for the end: how many kept items come before it."""
-    return np.concatenate([[0], np.cumsum(kept)])
-
-
 def truncate(
     cuts: Mapping[str, slice],
     columns: Sequence[Column],
     links: Sequence[SpanLink],
-    values: Sequence[Any],
-    structures: Sequence[Structure],
-) -> tuple[list[Any], list[Structure]]:
-    """The values and structures of the items that remain."""
-    kept: dict[str, Kept] = {}
-    # The lengths of each (parent, child) pair of dims.
-    nestings: dict[tuple[str, str], Integers] = {}
-    for column, structure in zip(columns, structures, strict=True):
-        for dim, name in enumerate(column.names):
-            if name not in kept:
-                kept[name] = np.full(structure.count(dim), name not in cuts)
-                if name in cuts:
-                    kept[name][slice_items(structure.offsets(dim - 1, dim), cuts[name])[0]] = True
-            if dim and (column.names[dim - 1], name) not in nestings:
-                nestings[column.names[dim - 1], name] = structure.lengths(dim)
-
-    # Each span as (start of its parent, begin, end) among all the items that it counts.
-    placed = [_place(link, values[link.spans], structures) for link in links]
+    values: list[Any],
+    structures: list[Structure],
+) -> None:
+    """Leaves in `values` and `structures` only the items that remain."""
+    # Spans get a third number, which says that they have lost no item. They are dropped last,
+    # since slices count them too.
+    for link in links:
+        values[link.spans] = torch.nn.functional.pad(values[link.spans].cpu(), (0, 1), value=1)
+    for name, cut in cuts.items():
+        for column, structure in zip(columns, structures, strict=True):
+            if name in column.names:
+                dim = column.names.index(name)
+                chosen = by_slice(structure, dim, cut)
+                if chosen.structure is not structure.up_to(dim):
+                    _keep({name: chosen}, columns, links, values, structures)
+                break
     # A dropped span takes the items inside it along, which other spans may count.
-    remaining, before = -1, 0
-    while remaining != before:
-        for (parent, child), lengths in nestings.items():
-            kept[child] &= np.repeat(kept[parent], lengths)
-        for link, (_, begins, ends) in zip(links, placed, strict=True):
-            lost = _kept_before(~kept[columns[link.counted].names[link.over]])
-            kept[columns[link.spans].names[-1]] &= lost[begins] == lost[ends]
-        before, remaining = remaining, sum(map(np.count_nonzero, kept.values()))
-
-    values = list(values)
-    for link, (starts, *bounds) in zip(links, placed, strict=True):
-        rank = _kept_before(kept[columns[link.counted].names[link.over]])
-        values[link.spans] = torch.from_numpy(rank[np.stack(bounds, 1)] - rank[starts, None])
-    return (
-        [
-            _keep(leaves, kept[column.names[-1]])
-            for column, leaves in zip(columns, values, strict=True)
-        ],
-        [
-            _cut(s, [kept[name] for name in c.names])
-            for c, s in zip(columns, structures, strict=True)
-        ],
-    )
+    while broken := [link.spans for link in links if not values[link.spans][:, 2].all()]:
+        names, structure = columns[broken[0]].names, structures[broken[0]]
+        chosen = by_flags(structure, len(names) - 1, values[broken[0]][:, 2].bool())
+        _keep({names[-1]: chosen}, columns, links, values, structures)
+    for link in links:
+        values[link.spans] = values[link.spans][:, :2].contiguous()
 
 
-def _place(link: SpanLink, bounds: torch.Tensor, structures: Sequence[Structure]) -> Integers:
+def _keep(
+    kept: dict[str, Selection],
+    columns: Sequence[Column],
+    links: Sequence[SpanLink],
+    values: list[Any],
+    structures: list[Structure],
+) -> None:
+    """Keeps the picked items of a dim, and of the dims inside it in any field."""
+    outermost: dict[int, int] = {}
+    known = 0
+    while known < len(kept):
+        known = len(kept)
+        for at, column in enumerate(columns):
+            for dim, name in enumerate(column.names):
+                if name not in kept:
+                    continue
+                outermost[at] = min(outermost.get(at, dim), dim)
+                if column.names[dim + 1 :] and column.names[dim + 1] not in kept:
+                    own = _among(kept[name], structures[at].up_to(dim))
+                    kept[column.names[dim + 1]] = own.of(structures[at].up_to(dim + 1))
+    for link in links:
+        if chosen := kept.get(columns[link.counted].names[link.over]):
+            _shift(link, values[link.spans].numpy(), chosen.picks, structures)
+    for at, dim in outermost.items():
+        chosen = _among(kept[columns[at].names[dim]], structures[at].up_to(dim))
+        values[at], structures[at] = _take(values[at], structures[at], chosen)
+
+
+def _among(chosen: Selection, old: Structure) -> Selection:
+    """The same items, under the parents that they have in `old`."""
+    if chosen.structure.core.outer() is old.core.outer():
+        return chosen
+    return selection(chosen.picks.among(old.core), old)
+
+
+def _shift(link: SpanLink, spans: Any, picks: _C.Picks, structures: Sequence[Structure]) -> None:
+    """Makes the spans count the picked items, and marks those that had others."""
     own = structures[link.spans]
     starts = structures[link.counted].offsets(link.parent, link.over)[:-1]
-    starts = np.repeat(starts, np.diff(own.offsets(link.own_parent, own.depth - 1)))
-    return np.vstack([starts, bounds.cpu().numpy().T + starts])
+    starts = np.repeat(starts, own.counts(link.own_parent, own.depth - 1))[:, None]
+    bounds = picks.picked_before(spans[:, :2] + starts) - picks.picked_before(starts)
+    spans[:, 2] &= bounds[:, 1] - bounds[:, 0] == spans[:, 1] - spans[:, 0]
+    spans[:, :2] = bounds
 
 
-def _keep(leaves: Any, kept: Kept) -> Any:
-    if isinstance(leaves, list):
-        return list(compress(leaves, kept))
-    leaves = as_tensor(leaves)
-    return leaves.index_select(0, torch.from_numpy(np.flatnonzero(kept)).to(leaves.device))
-
-
-def _cut(structure: Structure, kept: Sequence[Kept]) -> Structure:
-    lengths = []
-    for dim in range(structure.depth):
-        counts = np.diff(_kept_before(kept[dim])[structure.offsets(dim - 1, dim)])
-        lengths.append(counts[kept[dim - 1]] if dim else counts)
-    return Structure.from_lengths(lengths)
+def _take(leaves: Any, structure: Structure, chosen: Selection) -> tuple[Any, Structure]:
+    if type(leaves) is list:
+        picks, structure = chosen.of(structure)
+        numbers = as_tensor(picks.positions((len(leaves),))).tolist()
+        return [leaves[at] for at in numbers], structure
+    leaves, layout = select(as_tensor(leaves), Layout(structure, (structure.depth - 1,)), chosen, 0)
+    return leaves, layout.structure

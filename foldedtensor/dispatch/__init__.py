@@ -11,10 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch._C import DisableTorchFunctionSubclass
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, computed, parts
+from ..carrier import Carrier, computed, parts, without_dispatch
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
@@ -30,7 +29,7 @@ def dispatch(
     rule = RULES.get(func, unknown)
     if rule is run_backward:
         return run_backward(func, args, kwargs or {})
-    with DisableTorchFunctionSubclass():
+    with without_dispatch():
         if rule is pointwise and not kwargs and type(first := args[0]) is cls:
             # What the rule comes to for `x.f()`, `x * 2` and `x + y` in one layout.
             last = args[-1]

@@ -100,7 +100,7 @@ def in_place(condition: Condition) -> Rule:
         if not condition(tensor, args, kwargs):
             return rearranges(func, args, kwargs)
         result = func(*args, **kwargs)
-        relabel(tensor, layout_of(tensor), traits_of(tensor)._replace(feature_names=None))
+        relabel(tensor, layout_of(tensor), traits_of(tensor).naming(None))
         return result
 
     return rule

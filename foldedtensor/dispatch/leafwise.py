@@ -121,7 +121,7 @@ def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
         if data.shape[: axes_of(tensor)] != tensor.shape[: axes_of(tensor)]:
             disown(tensor)
         elif data.ndim != tensor.ndim:
-            relabel(tensor, layout_of(tensor), traits_of(tensor)._replace(feature_names=None))
+            relabel(tensor, layout_of(tensor), traits_of(tensor).naming(None))
     return func(*args)
 
 

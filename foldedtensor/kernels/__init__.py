@@ -6,6 +6,7 @@ of `Backend`, and give the same results.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
@@ -13,10 +14,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from .. import _C
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
 from . import native, portable
 from .spans import SpanBounds
+
+ORDINARY_TYPES: set[type] = {Tensor}
+"""The classes whose tensors are nothing but their memory. `FoldedTensor` adds itself."""
 
 
 class Backend(Protocol):
@@ -31,6 +36,16 @@ class Backend(Protocol):
 
     def move(self, data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
         """The same leaves in another layout, always as a new tensor."""
+
+    def splice(
+        self,
+        tensors: Sequence[Tensor],
+        sources: Sequence[Layout | None],
+        picks: _C.Picks,
+        target: Layout,
+        pad: Number,
+    ) -> Tensor:
+        """The picked leaves, from tensors with one dtype and the same feature axes."""
 
     def item_ranges(self, layout: Layout, dim: int, device: torch.device) -> Any:
         """The leaves inside each item of `dim`."""
@@ -53,8 +68,16 @@ class Backend(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """The max or min of each range, and its rank there or -1, as (range, *features)."""
 
-    def broadcast(self, rows: Tensor, source: Layout, ranges: Any, target: Layout) -> Tensor:
-        """Each item's row of floats, repeated for the leaves inside it."""
+    def broadcast(
+        self, rows: Tensor, source: Layout, dim: int, target: Layout, pad: Number
+    ) -> Tensor:
+        """The row of each item of `dim`, repeated for the leaves inside it."""
+
+    def sorting_order(
+        self, leaves: Tensor, layout: Layout, dim: int, descending: bool
+    ) -> tuple[Tensor, Tensor]:
+        """For flat leaves, sorted stably in each item of `dim`: the leaf that goes to each place,
+        and its rank in the item."""
 
     def reduce_rows(
         self,
@@ -69,7 +92,7 @@ class Backend(Protocol):
         item of `dim`; `any` or `all` of booleans."""
 
     def map_rows(self, name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
-        """`softmax`, `log_softmax` or `cumsum` of the floats inside each item of `dim`."""
+        """`softmax`, `log_softmax` or `cumsum` (of int64 too) inside each item of `dim`."""
 
 
 def backend_for(data: Tensor) -> Backend:
@@ -82,7 +105,7 @@ def backend_for(data: Tensor) -> Backend:
     if torch._C._is_tracing():
         raise RuntimeError("torch.jit.trace would keep this batch's lengths; use torch.compile")
     if (
-        type(data) is not Tensor
+        type(data) not in ORDINARY_TYPES
         or not data.is_cpu
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()

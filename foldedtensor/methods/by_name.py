@@ -60,9 +60,7 @@ def _keep_names(tensor: Carrier, result: Any, axes: Any) -> Any:
         gone = axes if isinstance(axes, tuple) else (axes,)
         names = tuple([name for at, name in enumerate(names) if first + at not in gone])
     fits = len(names) == result.ndim - first
-    return wrap(
-        *parts(result)[:2], traits_of(result)._replace(feature_names=names if fits else None)
-    )
+    return wrap(*parts(result)[:2], traits_of(result).naming(names if fits else None))
 
 
 def named_dim(layout: Layout, name: Any) -> int:

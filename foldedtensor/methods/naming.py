@@ -8,7 +8,18 @@ from typing import Any
 from torch import Tensor
 
 from ..axis_names import AxisNames, order_axes, renamed, require_distinct, require_refinement
-from ..carrier import Carrier, Traits, adopt, feature_names, layout_of, parts, relabel, wrap
+from ..carrier import (
+    Carrier,
+    Traits,
+    adopt,
+    feature_names,
+    layout_of,
+    operand,
+    parts,
+    relabel,
+    without_dispatch,
+    wrap,
+)
 from ..layout import FoldedTensorLayout as Layout
 from ..ops.align import align
 
@@ -43,7 +54,7 @@ def _labels(tensor: Carrier, names: AxisNames) -> tuple[Layout, Traits]:
         inner = tuple([changes.get(name, name) for name in counted.full_names or ()])
         counted = None if dims is None else counted.with_names(inner)
     features = _or_none(names[len(layout) :])
-    return layout.with_names(dims), traits._replace(counted_in=counted, feature_names=features)
+    return layout.with_names(dims), Traits(traits.pad_value, counted, features)
 
 
 def _reorder(data: Tensor, order: Sequence[tuple[int | None, Any]]) -> Tensor:
@@ -99,7 +110,7 @@ class Naming(Carrier):
             return view
         features = tuple([name for _, name in order[axes:]])
         require_distinct((*(layout.full_names or ()), *features))
-        return wrap(view, layout, traits._replace(feature_names=_or_none(features)))
+        return wrap(view, layout, traits.naming(_or_none(features)))
 
     def align_as(self, other: Any) -> Any:
         """This tensor in the layout of `other`, each item's value repeated for its descendants.
@@ -114,18 +125,20 @@ class Naming(Carrier):
         """
         if not isinstance(other, Carrier):
             raise TypeError(f"align_as takes a FoldedTensor, not {type(other).__name__}")
-        data, layout, traits = parts(self)
+        data, layout, traits = operand(self)
         target, theirs = layout_of(other), feature_names(other)
         if traits.counted_in is not None and layout.full_names != target.full_names:
-            traits = traits._replace(counted_in=None)
+            traits = traits.counting(None)
         if traits.feature_names:
             require_distinct((*(target.full_names or ()), *traits.feature_names))
-        result = adopt(align(data, layout, target, traits.pad_value), target, traits)
+        with without_dispatch():
+            aligned = align(data, layout, target, traits.pad_value)
+        result = adopt(aligned, target, traits)
         if theirs and None not in theirs and None not in _features(self):
             order = order_axes(_features(self), theirs)
             axes = len(target.data_dims)
             kept = [(axis, None) for axis in range(axes)]
             moved = [(None if axis is None else axes + axis, name) for axis, name in order]
             view = _reorder(parts(result)[0], [*kept, *moved])
-            return wrap(view, target, traits._replace(feature_names=theirs))
+            return wrap(view, target, traits.naming(theirs))
         return result

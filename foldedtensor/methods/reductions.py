@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..carrier import Carrier, Traits, adopt, computed, parts
+from ..carrier import Carrier, Traits, adopt, computed, operand, without_dispatch
 from ..exact import cast_exactly
 from ..layout import FoldedTensorLayout as Layout
 from ..ops.reduce import locate, reduce, scan, sort
@@ -37,31 +37,34 @@ def _finish(
 def _reduce(
     name: str, tensor: Carrier, dim: Any, keepdim: bool, dtype: Any = None, correction: float = 0
 ) -> Any:
-    data, layout, traits = parts(tensor)
+    data, layout, traits = operand(tensor)
     parent = parent_of_innermost(layout, dim, name)
     target = None if parent == ROOT else layout.up_to(parent)
-    rows = reduce(
-        name, data if dtype is None else data.to(dtype), layout, parent, target, correction
-    )
+    with without_dispatch():
+        data = data if dtype is None else data.to(dtype)
+        rows = reduce(name, data, layout, parent, target, correction)
     return _finish(
         rows if dtype is None else cast_exactly(rows, dtype), layout, target, traits, keepdim
     )
 
 
 def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
-    data, layout, traits = parts(tensor)
+    data, layout, traits = operand(tensor)
     parent = parent_of_innermost(layout, dim, name)
     target = None if parent == ROOT else layout.up_to(parent)
     only_ranks = name.startswith("arg")
-    found = locate(data.detach() if only_ranks else data, layout, parent, target, "max" in name)
+    with without_dispatch():
+        data = data.detach() if only_ranks and data.requires_grad else data
+        found = locate(data, layout, parent, target, "max" in name)
     ranks = _finish(found[1], layout, target, traits, keepdim)
     return ranks if only_ranks else (_finish(found[0], layout, target, traits, keepdim), ranks)
 
 
 def _scan(name: str, tensor: Carrier, dim: Any, dtype: Any) -> Any:
-    data, layout, traits = parts(tensor)
+    data, layout, traits = operand(tensor)
     parent = parent_of_innermost(layout, dim, name)
-    result = scan(name, data if dtype is None else data.to(dtype), layout, parent)
+    with without_dispatch():
+        result = scan(name, data if dtype is None else data.to(dtype), layout, parent)
     return adopt(result if dtype is None else cast_exactly(result, dtype), layout, computed(traits))
 
 
@@ -187,7 +190,8 @@ class Reductions(Carrier):
         FoldedTensor([[1, 0],
                       [0, 0]])
         """
-        data, layout, traits = parts(self)
-        values, ranks = sort(data, layout, parent_of_innermost(layout, dim, "sort"), descending)
+        data, layout, traits = operand(self)
+        with without_dispatch():
+            values, ranks = sort(data, layout, parent_of_innermost(layout, dim, "sort"), descending)
         values = adopt(from_leaves(values, layout, traits.pad_value), layout, traits)
         return torch.return_types.sort((values, adopt(from_leaves(ranks, layout), layout)))

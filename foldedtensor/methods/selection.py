@@ -9,19 +9,31 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, adopt, feature_names, layout_of, parts
+from ..carrier import (
+    Carrier,
+    adopt,
+    feature_names,
+    layout_of,
+    operand,
+    parts,
+    traits_of,
+    without_dispatch,
+)
 from ..dims import require_no_repeat
 from ..dtypes import CODES
+from ..layout import FoldedTensorLayout as Layout
 from ..loader import load, reader
-from ..ops import select
-from ..ops.align import align
-from ..ops.export import split_items
+from ..ops import ranks, select
+from ..ops.align import require_within
+from ..ops.export import split_items, split_leaves
 from ..ops.refold import from_leaves, leaves_of, refold
 from .by_name import by_name, named_dim
 
+_VALUE = reader("[value]")
+
 
 def take(tensor: Carrier, chosen: select.Selection) -> Any:
-    data, layout, traits = parts(tensor)
+    data, layout, traits = operand(tensor)
     depth, counted = chosen.structure.depth, traits.counted_in
     if counted is not None:
         ours, theirs = layout.full_names or (), counted.full_names or ()
@@ -30,14 +42,21 @@ def take(tensor: Carrier, chosen: select.Selection) -> Any:
             counted = counted.with_structure(chosen.of(counted.structure).structure)
         elif ours[depth - 1] in theirs:
             counted = None
-        traits = traits._replace(counted_in=counted)
-    return adopt(*select.select(data, layout, chosen, traits.pad_value), traits)
+        traits = traits.counting(counted)
+    with without_dispatch():
+        picked, target = select.select(data, layout, chosen, traits.pad_value)
+    return adopt(picked, target, traits)
 
 
-def _by_ranks(tensor: Carrier, dim: Any, index: Any) -> select.Selection:
-    layout = layout_of(tensor)
-    ranks, own = parts(index)[:2] if isinstance(index, Carrier) else (torch.as_tensor(index), None)
-    return select.by_ranks(layout, named_dim(layout, dim), ranks, own)
+def _counts_inside(tensor: Carrier, dim: int) -> bool:
+    """Whether it holds spans that count inside the items of this dim."""
+    counted, names = traits_of(tensor).counted_in, layout_of(tensor).full_names
+    return counted is not None and names is not None and names[dim] in (counted.full_names or ())
+
+
+def _ranks(layout: Layout, dim: Any, index: Any) -> ranks.Ranks:
+    values, own = parts(index)[:2] if isinstance(index, Carrier) else (torch.as_tensor(index), None)
+    return ranks.check_ranks(layout, named_dim(layout, dim), values, own)
 
 
 class Selection(Carrier):
@@ -51,9 +70,8 @@ class Selection(Carrier):
                 before = len(layout.data_dims) + features.index(name)
                 result = adopt(data[(slice(None),) * before + (cut,)], layout, traits)
             else:
-                result = take(
-                    result, select.by_slice(layout.structure, named_dim(layout, name), cut)
-                )
+                dim, checked = named_dim(layout, name), select.check_slice(cut)
+                result = take(result, select.by_slice(layout.structure, dim, checked))
         return result
 
     def filter(self, keep: Tensor) -> Any:
@@ -75,7 +93,8 @@ class Selection(Carrier):
             )
         name = own.full_names and own.full_names[-1]
         dim = layout.dim(name if name and layout.full_names else len(own) - 1)
-        flags = align(flags, own, layout.up_to(dim).flattened(), 0)
+        require_within(own, layout.up_to(dim), flags.device)
+        flags = leaves_of(flags, own)
         return take(self, select.by_flags(layout.structure, dim, flags))
 
     def flip(self, *dims: Any, **kwargs: Any) -> Any:
@@ -100,15 +119,23 @@ class Selection(Carrier):
         >>> x.index_select("word", [-1, 0]).to_nested_lists()
         [[3, 1], [5, 4]]
         """
-        return take(self, _by_ranks(self, dim, index))
+        layout = layout_of(self)
+        given = _ranks(layout, dim, index)
+        if given.are_on_host or given.dim < len(layout) - 1 or _counts_inside(self, given.dim):
+            return take(self, ranks.by_ranks(layout, given))
+        data, _, traits = parts(self)
+        return adopt(*ranks.select_on_device(data, layout, given, traits.pad_value), traits)
 
     @by_name
     def index_fill(self, dim: Any, index: Any, value: Any) -> Any:
         """`value` at all the leaves of the items that `index_select` would choose."""
-        data, layout, traits = parts(self)
-        if not isinstance(value, Tensor) and not is_dynamo_compiling():
-            load([value], reader("[value]"), 1, CODES[data.dtype])  # The dtype must hold it.
-        return adopt(select.fill(data, layout, _by_ranks(self, dim, index), value), layout, traits)
+        data, layout, traits = operand(self)
+        given = _ranks(layout, dim, index)
+        with without_dispatch():
+            if not isinstance(value, Tensor) and not is_dynamo_compiling():
+                load([value], _VALUE, 1, CODES[data.dtype])  # The dtype must hold it.
+            filled = ranks.fill(data, layout, given, value)
+        return adopt(filled, layout, traits)
 
     @by_name
     def squeeze(self, dim: Any) -> Any:
@@ -123,9 +150,7 @@ class Selection(Carrier):
         target = select.without_dim(layout, number)
         if target is None:
             return leaves_of(data, layout)[0]
-        return adopt(
-            refold(data, layout, target, traits.pad_value), target, traits._replace(counted_in=None)
-        )
+        return adopt(refold(data, layout, target, traits.pad_value), target, traits.counting(None))
 
     @by_name
     def size(self, dim: Any) -> Any:
@@ -147,12 +172,12 @@ class Selection(Carrier):
         data, layout, traits = parts(self)
         number = named_dim(layout, dim)
         axes = tuple(at - number - 1 for at in layout.data_dims if at > number)
-        traits, items = traits._replace(counted_in=None), []
+        if number >= len(layout) - 2:
+            return split_leaves(data, layout, number)
+        traits, items = traits.counting(None), []
         for leaves, flat in split_items(data, layout, number):
-            if flat is not None:
-                inner = flat.refolded(axes)
-                leaves = adopt(from_leaves(leaves, inner, traits.pad_value), inner, traits)
-            items.append(leaves)
+            inner = flat.refolded(axes)
+            items.append(adopt(from_leaves(leaves, inner, traits.pad_value), inner, traits))
         return tuple(items)
 
 

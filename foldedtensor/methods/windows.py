@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _C
 from ..carrier import NO_TRAITS, Carrier, adopt, parts
 from ..devices import send
 from ..dims import Dim
@@ -15,16 +16,15 @@ from ..dtypes import CODES
 from ..layout import FoldedTensorLayout as Layout
 from ..loader import as_tensor, load, reader
 from ..ops.agree import mismatch, same_lengths
-from ..ops.refold import from_leaves, leaves_of, take_leaves
+from ..ops.select import splice
 from ..ops.windows import cut_windows
-from ..padding import Padding, check_size
-from ..structure import Integers
+from ..padding import check_size
 
 
 class Windows:
     """What `FoldedTensor.windows` returns."""
 
-    def __init__(self, inputs: Any, source: Layout, best: Integers):
+    def __init__(self, inputs: Any, source: Layout, best: _C.Picks):
         self.inputs = inputs
         """The windows, folded as (window, leaf)."""
         self._source, self._best = source, best
@@ -43,19 +43,19 @@ class Windows:
         else:
             traits = NO_TRAITS
         layout.features_of(outputs)
-        leaves = take_leaves(leaves_of(outputs, layout), self._best)
-        return adopt(from_leaves(leaves, self._source, traits.pad_value), self._source, traits)
+        merged = splice((outputs,), (layout,), self._best, self._source, traits.pad_value)
+        return adopt(merged, self._source, traits)
 
 
-def _extra_leaves(values: Any, name: str, like: Tensor) -> Tensor:
+def _extra_leaves(values: Any, name: str, like: Tensor, features: tuple[int, ...]) -> Tensor:
     """A prefix or a suffix. A number stands for a leaf that holds it in every feature."""
     if not isinstance(values, Tensor) or values.dtype != like.dtype:
         values = as_tensor(load(values, reader(name), 1, CODES[like.dtype])[0])
-    if values.ndim == 1:
-        values = values.view(-1, *[1] * (like.ndim - 1)).expand(-1, *like.shape[1:])
-    if values.shape[1:] != like.shape[1:] or values.ndim == 0:
+    if values.ndim == 1 and features:
+        values = values.view(-1, *[1] * len(features)).expand(-1, *features)
+    if values.shape[1:] != features or values.ndim == 0:
         raise ValueError(
-            f"{name} must be a list of leaves of shape {tuple(like.shape[1:])}, "
+            f"{name} must be a list of leaves of shape {tuple(features)}, "
             f"but has shape {tuple(values.shape)}"
         )
     return send(values, like.device)
@@ -84,24 +84,13 @@ class Windowing(Carrier):
         [[10, 20, 30, 40, 50]]
         """
         data, layout, traits = parts(self)
-        leaves = leaves_of(data, layout)
-        before, after = (
-            _extra_leaves(prefix, "prefix", leaves),
-            _extra_leaves(suffix, "suffix", leaves),
+        size, step, ends = check_size(size, "size", 1), check_size(step, "step", 1), None
+        if type(prefix) is not tuple or type(suffix) is not tuple or prefix or suffix:
+            features = data.shape[len(layout.data_dims) :]
+            before = _extra_leaves(prefix, "prefix", data, features)
+            both = torch.cat([before, _extra_leaves(suffix, "suffix", data, features)])
+            ends = (both, len(before)) if len(both) else None
+        inputs, target, best = cut_windows(
+            data, layout, layout.dim(dim), size, step, ends, traits.pad_value
         )
-        cut = cut_windows(
-            layout.structure.offsets(layout.dim(dim), len(layout) - 1),
-            check_size(size, "size", 1),
-            check_size(step, "step", 1),
-            before.shape[0],
-            after.shape[0],
-        )
-        leaf = layout.full_names[-1] if layout.full_names else None
-        names = ("window", "leaf" if leaf in (None, "window") else leaf)
-        # Rounding the width up could take it past `size`.
-        target = Layout(cut.structure, (0, 1), names, Padding(layout.padding.side))
-        chosen = take_leaves(torch.cat([leaves, before, after]), cut.sources)
-        inputs = adopt(
-            from_leaves(chosen, target, traits.pad_value), target, traits._replace(counted_in=None)
-        )
-        return Windows(inputs, layout, cut.best)
+        return Windows(adopt(inputs, target, traits.counting(None)), layout, best)

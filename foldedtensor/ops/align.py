@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
-from ..kernels import backend_for, portable
+from ..kernels import backend_for
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
 from ..structure import ROOT
 from .agree import same_groups
-from .refold import from_leaves, leaves_of, refold
+from .refold import refold
 
 
 def _matching_dims(source: Layout, target: Layout) -> list[int]:
@@ -27,8 +28,8 @@ def _matching_dims(source: Layout, target: Layout) -> list[int]:
     return dims
 
 
-def align(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
-    """Each leaf of `source`, repeated for the leaves of `target` inside it."""
+def require_within(source: Layout, target: Layout, device: torch.device) -> int:
+    """The dim of `target` whose items are the leaves of `source`."""
     dim = source.data_dims[-1]
     # A reduction of the target, the usual source, needs no comparison.
     if source.structure is not target.structure.up_to(dim) or (
@@ -38,18 +39,18 @@ def align(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
     ):
         dims = _matching_dims(source, target)
         for at, pair in enumerate(zip((ROOT, *dims[:-1]), dims, strict=True)):
-            if not same_groups(source.structure, (at - 1, at), target.structure, pair, data.device):
+            if not same_groups(source.structure, (at - 1, at), target.structure, pair, device):
                 raise ValueError(
                     f"the lengths of {source.label(at)} differ: one tensor has "
                     f"{source.describe()}, and the other {target.describe()}"
                 )
-        dim = dims[-1]
+        return dims[-1]
+    return dim
+
+
+def align(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
+    """Each leaf of `source`, repeated for the leaves of `target` inside it."""
+    dim = require_within(source, target, data.device)
     if dim == target.data_dims[-1]:
         return refold(data, source, target, pad)
-    if data.dtype.is_floating_point and not pad:
-        backend = backend_for(data)
-        return backend.broadcast(
-            data, source, backend.item_ranges(target, dim, data.device), target
-        )
-    owners, _ = portable.owners_of_leaves(target, dim, data.device)
-    return from_leaves(leaves_of(data, source).index_select(0, owners), target, pad)
+    return backend_for(data).broadcast(data, source, dim, target, 0 if target.is_flat else pad)

@@ -37,12 +37,15 @@ def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
     structure, leaf = layout.structure, layout.data_dims[-1]
     known, offsets = layout.exported_offsets or (None, data)
     if known != dim or offsets.device != data.device:
-        with torch.inference_mode(False):
-            offsets = portable.compose(structure, dim, leaf, data.device).clone()
+        with torch._C._InferenceMode(False):
+            if data.is_cpu:
+                offsets = torch.from_numpy(structure.offsets(dim, leaf))
+            else:
+                offsets = portable.compose(structure, dim, leaf, data.device).clone()
         layout.exported_offsets = dim, offsets
     # torch would wait for the device to find these.
-    lengths = np.diff(structure.offsets(dim, leaf))
-    longest = int(lengths.max(initial=0))
+    lengths = structure.counts(dim, leaf)
+    longest = structure.widths((dim, leaf))[1]
     return torch.nested.nested_tensor_from_jagged(
         leaves_of(data, layout),
         offsets,
@@ -62,14 +65,17 @@ def from_jagged(nested: Tensor) -> tuple[Tensor, Structure] | None:
     return nested.values()[offsets[0] : offsets[-1]], structure
 
 
-def split_items(data: Tensor, layout: Layout, dim: int) -> list[tuple[Tensor, Layout | None]]:
-    """The leaves of each item of `dim`, with their flat layout if they are still nested."""
-    structure, depth, leaves = layout.structure, len(layout), leaves_of(data, layout)
-    if dim == depth - 1:
-        return [(leaf, None) for leaf in leaves.unbind()]
-    rows = leaves.split_with_sizes(np.diff(structure.offsets(dim, depth - 1)).tolist())
-    if dim == depth - 2:
-        return [(row, None) for row in rows]
+def split_leaves(data: Tensor, layout: Layout, dim: int) -> tuple[Tensor, ...]:
+    """The leaves of each item of `dim`; the leaves themselves if it is the innermost."""
+    leaves, leaf = leaves_of(data, layout), len(layout) - 1
+    if dim == leaf:
+        return leaves.unbind()
+    return leaves.split_with_sizes(layout.structure.counts(dim, leaf).tolist())
+
+
+def split_items(data: Tensor, layout: Layout, dim: int) -> list[tuple[Tensor, Layout]]:
+    """The leaves of each item of `dim`, which must still be nested, with their flat layout."""
+    structure, depth, rows = layout.structure, len(layout), split_leaves(data, layout, dim)
     inner = range(dim + 1, depth)
     lengths = [
         np.split(structure.lengths(at), structure.offsets(dim, at - 1)[1:-1]) for at in inner

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from ..exact import cast_exactly, require_computable
-from ..kernels import backend_for, portable
+from ..kernels import backend_for
 from ..layout import FoldedTensorLayout as Layout
-from ..structure import ROOT
 from .refold import from_leaves, leaves_of
 
 _POOLED = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
@@ -55,32 +54,13 @@ def scan(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
     if data.dtype.is_floating_point:
         return backend_for(data).map_rows(name, data, layout, dim)
     if name == "cumsum":
-        return _integer_cumsum(data, layout, dim)
+        return backend_for(data).map_rows(name, data.long(), layout, dim)
     return scan(name, cast_exactly(data, torch.float64), layout, dim).to(torch.get_default_dtype())
-
-
-def _first_leaves(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each leaf: its item, and the first leaf of that item."""
-    owners, offsets = portable.owners_of_leaves(layout, dim, device)
-    return owners, offsets[owners]
-
-
-def _integer_cumsum(data: Tensor, layout: Layout, dim: int) -> Tensor:
-    values = leaves_of(data, layout).long()
-    # Differences of one long sum are exact, even where that sum wraps around.
-    running = values.cumsum(0)
-    sums = running - (running - values).index_select(0, _first_leaves(layout, dim, data.device)[1])
-    wrapped = ((sums - values) ^ sums) & (values ^ sums) < 0
-    torch._assert_async(~wrapped.any(), "a sum does not fit in int64")
-    return from_leaves(sums, layout)
 
 
 def sort(data: Tensor, layout: Layout, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     """The leaves of each item in stable order, and the rank that each had; both flat."""
     require_computable(data, "sort")
     values = leaves_of(data, layout)
-    owners, first = _first_leaves(layout, dim, data.device)
-    order = values.argsort(dim=0, descending=descending, stable=True)
-    if dim != ROOT:
-        order = order.gather(0, owners[order].argsort(dim=0, stable=True))
-    return values.gather(0, order), order - first.view(-1, *[1] * (values.ndim - 1))
+    order, ranks = backend_for(data).sorting_order(values.detach(), layout, dim, descending)
+    return values.gather(0, order), ranks

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
-from ..devices import send
 from ..kernels import backend_for
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
-from ..structure import Integers
 
 
 def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Tensor:
@@ -25,8 +22,3 @@ def leaves_of(data: Tensor, layout: Layout) -> Tensor:
 def from_leaves(leaves: Tensor, layout: Layout, pad: Number = 0) -> Tensor:
     """The reverse of `leaves_of`."""
     return leaves if layout.is_flat else refold(leaves, layout.flattened(), layout, pad)
-
-
-def take_leaves(leaves: Tensor, index: Tensor | Integers) -> Tensor:
-    """Rows by their numbers, which go to the device without a wait."""
-    return leaves.index_select(0, send(torch.as_tensor(index), leaves.device))

@@ -40,7 +40,8 @@ def plain_bounds(spans: Tensor, over: int) -> tuple[SpanBounds, tuple[int, ...]]
     """The spans, counted from the start of the batch, and the shape of their result."""
     bounds = _checked(spans, 1 if spans.shape == (0,) else None)
     shape = bounds.shape[:-1]
-    return SpanBounds(bounds.reshape(math.prod(shape), 2), over), shape
+    pairs = bounds if len(shape) == 1 else bounds.reshape(math.prod(shape), 2)
+    return SpanBounds(pairs, over), shape
 
 
 def folded_bounds(

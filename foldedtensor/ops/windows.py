@@ -2,55 +2,42 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from torch import Tensor
 
-import numpy as np
-
-from ..slices import runs
-from ..structure import Integers, Structure
-
-
-class Cut(NamedTuple):
-    structure: Structure
-    """(window, leaf)"""
-    sources: Integers
-    """For each leaf of the windows: its number among the leaves, the prefix and the suffix."""
-    best: Integers
-    """For each original leaf: the leaf of the windows where it has most context."""
+from .. import _C
+from ..layout import FoldedTensorLayout as Layout
+from ..padding import Number, Padding
+from ..structure import Structure
+from .select import splice
 
 
-def cut_windows(offsets: Integers, size: int, step: int, prefix: int, suffix: int) -> Cut:
-    """`offsets` are those of the leaves among the items. An empty item keeps one window."""
-    body = size - prefix - suffix
+def cut_windows(
+    data: Tensor,
+    layout: Layout,
+    dim: int,
+    size: int,
+    step: int,
+    ends: tuple[Tensor, int] | None,
+    pad: Number,
+) -> tuple[Tensor, Layout, _C.Picks]:
+    """The windows, their layout, and the picks that lead back from them.
+
+    `ends` has the leaves of the prefix and then of the suffix, and the length of the prefix.
+    """
+    tensors, extra, prefix = (
+        ((data,), 0, 0) if ends is None else ((data, ends[0]), len(ends[0]), ends[1])
+    )
+    body = size - extra
     if body < 1:
         raise ValueError(f"a window of size {size} has no room beside its prefix and suffix")
-    if not 1 <= step <= body:
+    if step > body:
         raise ValueError(
             f"step must be from 1 to {body}, the leaves that a window has room for, so that "
             f"none is skipped; it is {step}"
         )
-    lengths, leaves = np.diff(offsets), offsets[-1]
-    counts = 1 - (-np.maximum(lengths - body, 0) // step)
-    begins = runs(offsets[:-1], counts, step)
-    bodies = np.minimum(np.repeat(offsets[1:], counts) - begins, body)
-
-    def parts(*values: Integers | int) -> Integers:
-        return np.stack(np.broadcast_arrays(*values), 1).ravel()
-
-    sources = runs(parts(leaves, begins, leaves + prefix), parts(prefix, bodies, suffix))
-    widths = bodies + prefix + suffix
-
-    # Context is the distance to the nearer edge. It peaks in one of the two windows whose
-    # middles are around the leaf; the earlier one wins a tie.
-    leaf = np.arange(leaves)
-    rank = leaf - np.repeat(offsets[:-1], lengths)
-    first, last = np.repeat(np.cumsum(counts) - counts, lengths), np.repeat(counts - 1, lengths)
-    before = (rank - body // 2) // step
-    earlier, later = (first + np.clip(k, 0, last) for k in (before, before + 1))
-
-    def context(window: Integers) -> Integers:
-        return np.minimum(leaf - begins[window], begins[window] + bodies[window] - 1 - leaf)
-
-    window = np.where(context(later) > context(earlier), later, earlier)
-    best = (np.cumsum(widths) - widths)[window] + prefix + leaf - begins[window]
-    return Cut(Structure.from_lengths([[len(widths)], widths]), sources, best)
+    cut, merge = _C.Picks.windows(layout.structure.core, dim, body, step, prefix, extra - prefix)
+    leaf = layout.full_names[-1] if layout.full_names else None
+    names = ("window", "leaf" if leaf in (None, "window") else leaf)
+    # Rounding the width up could take it past `size`.
+    target = Layout(Structure(cut.structure(), 2), (0, 1), names, Padding(layout.padding.side))
+    return splice(tensors, (layout, None)[: len(tensors)], cut, target, pad), target, merge

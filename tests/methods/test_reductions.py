@@ -169,7 +169,7 @@ def test_dtypes():
         == x.softmax("w", torch.float64).dtype
         == torch.float64
     )
-    with pytest.raises(RuntimeError, match="does not fit in int64"):
+    with pytest.raises((OverflowError, RuntimeError), match="does not fit in int64"):
         F([[2**62, 2**62]], full_names=SW).cumsum("w")
     assert F([[2**62], [2**62], [2**62]], full_names=SW).cumsum("w").tolist() == [[2**62]] * 3
 

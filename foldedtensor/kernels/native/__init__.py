@@ -5,7 +5,8 @@ import torch
 from ... import _C
 from .moves import indexer, lend, mask, move, move_rows
 from .pooling import broadcast, item_ranges, locate, reduce, span_ranges
-from .rowwise import attend, map_rows, reduce_rows
+from .rowwise import attend, map_rows, reduce_rows, sorting_order
+from .splices import splice
 
 __all__ = [
     "attend",
@@ -20,7 +21,9 @@ __all__ = [
     "move_rows",
     "reduce",
     "reduce_rows",
+    "sorting_order",
     "span_ranges",
+    "splice",
 ]
 
 _C.limit_vectors(torch.backends.cpu.get_cpu_capability())

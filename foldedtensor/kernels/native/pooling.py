@@ -12,9 +12,10 @@ from torch.autograd import Function
 from ... import _C
 from ..._C import Linear
 from ...layout import FoldedTensorLayout as Layout
-from ...structure import Structure
+from ...padding import Number
 from ..spans import SpanBounds
-from .moves import lend, tracked
+from .moves import lend, move, tracked
+from .splices import splice
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _REALS = frozenset((*_FLOATS, torch.int64, torch.int32, torch.uint8))
@@ -25,13 +26,13 @@ def item_ranges(layout: Layout, dim: int, device: torch.device) -> _C.Ranges:
 
 
 def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> _C.Ranges:
-    nesting = spans.structure or Structure.extend(None, [len(spans.bounds)])
+    nesting = spans.structure
     return _C.Ranges.of_spans(
         layout.structure.core,
         spans.parent,
         spans.over,
         lend(spans.bounds.cpu()),
-        nesting.core,
+        None if nesting is None else nesting.core,
         spans.own_parent,
         spans.name,
     )
@@ -60,6 +61,7 @@ class _Linear(Function):
         if ctx.needs_input_grad[0]:
             to_data = linear(grad, operand, plan, kind, not backwards)
         if data is not None:
+            data = data.as_subclass(Tensor)
             leaves, rows = (grad, data) if backwards else (data, grad)
             to_weights = _MemberDots.apply(leaves, rows, plan)
         return to_data, to_weights, None, None, None
@@ -165,5 +167,12 @@ def locate(
     return _from_dlpack(values).to(data.dtype), _from_dlpack(ranks).long()
 
 
-def broadcast(rows: Tensor, source: Layout, ranges: _C.Ranges, target: Layout) -> Tensor:
-    return linear(rows, None, plan_for(target, ranges, source), Linear.SUM, backwards=True)
+def broadcast(rows: Tensor, source: Layout, dim: int, target: Layout, pad: Number) -> Tensor:
+    core = target.structure.core
+    if rows.dtype not in _FLOATS:
+        return splice((rows,), (source,), _C.Picks.repeated(core, dim), target, pad)
+    # The backward of a sum adds up in float32, but it can only pad with 0.
+    direct = target.flattened() if pad else target
+    plan = plan_for(direct, _C.Ranges.of_items(core, dim), source)
+    leaves = linear(rows, None, plan, Linear.SUM, backwards=True)
+    return move(leaves, direct, target, pad) if pad else leaves

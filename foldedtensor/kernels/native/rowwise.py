@@ -12,7 +12,6 @@ from torch.autograd import Function
 from ... import _C
 from ..._C import Linear
 from ...layout import FoldedTensorLayout as Layout
-from ...structure import Structure
 from .moves import lend, move, tracked
 from .pooling import item_ranges, linear, plan_for
 
@@ -45,9 +44,11 @@ class _Formula(Function):
         if name == "cumsum":
             result = _apply(grad, name, plan, not option)
         elif is_grad_enabled():
-            result = _differentiable_backward(name, ctx.saved_tensors[0], grad, plan, option)
+            saved = ctx.saved_tensors[0].as_subclass(Tensor)
+            result = _differentiable_backward(name, saved, grad, plan, option)
         else:
-            result = _run(f"{name} backward", (ctx.saved_tensors[0], grad), plan, option)
+            with torch._C.DisableTorchFunctionSubclass():  # What was saved may be folded.
+                result = _run(f"{name} backward", (ctx.saved_tensors[0], grad), plan, option)
         return result, None, None, None
 
 
@@ -112,10 +113,18 @@ def attend(
     data: Tensor, source: Layout, ranges: _C.Ranges, target: Layout | None, scores: Tensor
 ) -> Tensor:
     scores = scores.to(torch.promote_types(data.dtype, torch.float32))
-    # A leaf has one weight for each range that holds it.
-    scores = scores.index_select(0, _from_dlpack(ranges.positions(source.leaves)))
-    offsets = ranges.members()
-    nesting = Structure.from_lengths([[ranges.count()], offsets[1:] - offsets[:-1]])
-    rows = _C.Ranges.of_items(nesting.core, 0)
-    weights = _apply(scores, "softmax", (rows, scores.shape[0], rows.count()))
+    if not ranges.is_partition():
+        # A leaf has one weight for each range that holds it.
+        scores = scores.index_select(0, _from_dlpack(ranges.positions(source.leaves)))
+    weights = _apply(scores, "softmax", (ranges.packed(), scores.shape[0], ranges.count()))
     return linear(data, weights, plan_for(source, ranges, target), Linear.WEIGHTED)
+
+
+def sorting_order(
+    leaves: Tensor, layout: Layout, dim: int, descending: bool
+) -> tuple[Tensor, Tensor]:
+    if leaves.dtype not in (torch.float32, torch.float64, torch.int64):
+        leaves = leaves.float() if leaves.dtype.is_floating_point else leaves.long()
+    ranges = item_ranges(layout, dim, _CPU)
+    order, ranks = _C.sorting_order(lend(leaves), ranges, bool(descending), get_num_threads())
+    return _from_dlpack(order), _from_dlpack(ranks)

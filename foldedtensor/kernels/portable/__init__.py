@@ -3,9 +3,9 @@
 Sizes come from the structure on the host, so nothing here waits for the device.
 """
 
-from .moves import compose, indexer, mask, move, owners_of_leaves, parents_of
+from .moves import compose, indexer, mask, move, owners_of_leaves, parents_of, splice
 from .pooling import attend, broadcast, item_ranges, locate, reduce, span_ranges
-from .rowwise import map_rows, reduce_rows
+from .rowwise import map_rows, reduce_rows, sorting_order
 
 __all__ = [
     "attend",
@@ -21,5 +21,7 @@ __all__ = [
     "parents_of",
     "reduce",
     "reduce_rows",
+    "sorting_order",
     "span_ranges",
+    "splice",
 ]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ... import _C
+from ...devices import send
 from ...layout import FoldedTensorLayout as Layout
 from ...padding import Number, encode_pad_value
 from ...structure import ROOT, Structure
@@ -90,3 +93,20 @@ def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
     if source.is_flat and target.is_flat:
         return data.clone()
     return scatter(gather(data, source), target, pad)
+
+
+def splice(
+    tensors: Sequence[Tensor],
+    sources: Sequence[Layout | None],
+    picks: _C.Picks,
+    target: Layout,
+    pad: Number,
+) -> Tensor:
+    encode_pad_value(pad, tensors[0].dtype)
+    cells, geometries = [], []
+    for tensor, source in zip(tensors, sources, strict=True):
+        cells.append(tensor if source is None else tensor.flatten(0, len(source.data_dims) - 1))
+        geometries.append(len(tensor) if source is None else source.geometry)
+    positions = send(torch._C._from_dlpack(picks.positions(tuple(geometries))), cells[0].device)
+    joined = torch.cat(cells) if len(cells) > 1 else cells[0]
+    return scatter(joined.index_select(0, positions), target, pad)

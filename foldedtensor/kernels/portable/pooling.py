@@ -11,6 +11,7 @@ from torch import Tensor
 from ...devices import send
 from ...exact import is_whole, require_unwrapped
 from ...layout import FoldedTensorLayout as Layout
+from ...padding import Number, encode_pad_value
 from ...structure import ROOT, Structure
 from ..spans import SpanBounds
 from . import merges
@@ -136,7 +137,8 @@ def locate(
     return values, from_rows(ranks, data, source, None)
 
 
-def broadcast(rows: Tensor, source: Layout, ranges: Ranges, target: Layout) -> Tensor:
-    assert ranges.owners is not None
-    leaves = merges.widen(gather(rows, source)).index_select(0, ranges.owners)
-    return scatter(leaves.to(rows.dtype), target, 0)
+def broadcast(rows: Tensor, source: Layout, dim: int, target: Layout, pad: Number) -> Tensor:
+    encode_pad_value(pad, rows.dtype)
+    owners, _ = owners_of_leaves(target, dim, rows.device)
+    leaves = merges.widen(gather(rows, source)).index_select(0, owners)
+    return scatter(leaves.to(rows.dtype), target, pad)

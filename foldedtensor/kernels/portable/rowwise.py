@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from ...layout import FoldedTensorLayout as Layout
+from ...structure import ROOT
 from . import merges
+from .moves import owners_of_leaves
 from .pooling import as_rows, from_rows, item_ranges, longest_row
 
 
@@ -76,9 +78,20 @@ def _cumsum(rows: _Rows, longest: int) -> Tensor:
     return values
 
 
+def _integer_cumsum(rows: _Rows) -> Tensor:
+    """Differences of one long sum are exact, even where that sum wraps around."""
+    values, running = rows.values, rows.values.cumsum(0)
+    sums = running - (running - values).index_select(0, rows.spread(rows.begins))
+    wrapped = ((sums - values) ^ sums) & (values ^ sums) < 0
+    torch._assert_async(~wrapped.any(), "a sum does not fit in int64")
+    return sums
+
+
 def map_rows(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
     rows = _Rows(data, layout, dim)
-    if name == "cumsum":
+    if data.dtype is torch.int64:
+        result = _integer_cumsum(rows)
+    elif name == "cumsum":
         result = _cumsum(rows, longest_row(layout.structure, dim))
     else:
         shifted = rows.values - rows.spread(rows.shift())
@@ -90,3 +103,13 @@ def map_rows(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
             else shifted - rows.spread(total.log())
         )
     return from_rows(result.to(data.dtype), data, layout, layout)
+
+
+def sorting_order(
+    leaves: Tensor, layout: Layout, dim: int, descending: bool
+) -> tuple[Tensor, Tensor]:
+    owners, offsets = owners_of_leaves(layout, dim, leaves.device)
+    order = leaves.argsort(dim=0, descending=descending, stable=True)
+    if dim != ROOT:
+        order = order.gather(0, owners[order].argsort(dim=0, stable=True))
+    return order, order - offsets[owners].view(-1, *[1] * (leaves.ndim - 1))

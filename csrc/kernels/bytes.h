@@ -1,0 +1,79 @@
+// Writing rows of any dtype, and the padding between them.
+#pragma once
+
+#include <string_view>
+
+#include "core/placement.h"
+
+namespace folded {
+
+// Writes one thread's share of a result, in increasing order. A short run, or a short gap, is
+// written as one block of constant size: the next write covers the excess, and no branch depends
+// on the length.
+template <Index kBlock>
+class ByteWriter {
+ public:
+  // `pad` is one element, or empty for zeros.
+  ByteWriter(char* out, Index row, std::string_view pad, std::pair<Index, Index> share)
+      : out_(out), written_(out + share.first * row), limit_(out + share.second * row), row_(row) {
+    if (pad.empty()) return;
+    for (Index at = 0; at < kBlock; at += pad.size()) pad.copy(padding_ + at, pad.size());
+    pad_is_one_byte_ = pad.find_first_not_of(pad[0]) == pad.npos;
+  }
+
+  // Pads up to `position`, and returns where `count` rows go from there.
+  char* take(Index position, Index count) {
+    char* const at = out_ + position * row_;
+    fill(at);
+    written_ = at + count * row_;
+    return at;
+  }
+
+  void finish() { fill(limit_); }
+
+  // It may read up to `from_limit`.
+  void copy(char* to, const char* from, Index rows, const char* from_limit) const {
+    if (rows * row_ <= kBlock && limit_ - to >= kBlock && from_limit - from >= kBlock) {
+      std::memcpy(to, from, kBlock);
+    } else {
+      std::memcpy(to, from, rows * row_);
+    }
+  }
+
+ private:
+  void fill(char* end) {
+    char* at = written_;
+    if (end - at > 8 * kBlock && pad_is_one_byte_)
+      return void(std::memset(at, *padding_, end - at));
+    do {
+      if (limit_ - at < kBlock) return void(std::memcpy(at, padding_, end - at));
+      std::memcpy(at, padding_, kBlock);
+      at += kBlock;
+    } while (at < end);
+  }
+
+  char *const out_, *written_, *const limit_;
+  const Index row_;
+  char padding_[kBlock] = {};
+  bool pad_is_one_byte_ = true;
+};
+
+inline void require_pad_of(DType dtype, std::string_view pad) {
+  if (!pad.empty() && (Index(pad.size()) != dtype.size() || 32 % pad.size())) {
+    throw std::invalid_argument("the pad value is of another dtype");
+  }
+}
+
+// Calls `function(block)` with a constant size of block that suits runs of up to these bytes.
+template <class Function>
+void with_block(Index bytes, Function&& function) {
+  bytes <= 32 ? function(std::integral_constant<Index, 32>{})
+              : function(std::integral_constant<Index, 128>{});
+}
+
+// Rows that were just written are in this core's cache, so a copy gains from threads only late.
+inline double cost_of_copy(const Placement& target, Index row) {
+  return (double(target.cells()) + target.leaves()) * row / 16;
+}
+
+}  // namespace folded

@@ -1,0 +1,151 @@
+#include "kernels/bytes.h"
+#include "kernels/rows.h"
+
+namespace folded {
+namespace {
+
+// Rows that are `step` apart in `from`, and `to_step` apart in `to`.
+void copy_strided(char* to, Index to_step, const char* from, Index step, Index count, Index row) {
+  const auto copy = [=](auto size) {
+    for (Index at = 0; at < count; ++at) {
+      std::memcpy(to + at * to_step * size, from + at * step * size, size);
+    }
+  };
+  row == 4   ? copy(Fixed<4>{})
+  : row == 8 ? copy(Fixed<8>{})
+  : row == 1 ? copy(Fixed<1>{})
+             : copy(row);
+}
+
+void require_target(const Splicing& splicing) {
+  splicing.picks.require(splicing.sources);
+  if (splicing.picks.count() != splicing.target.leaves()) {
+    throw std::invalid_argument("each pick needs one leaf");
+  }
+}
+
+// The gradient of one source, between two of its cells. It is zeroed only as far as it has been
+// reached, so that rows which come in order are written once.
+template <class T>
+struct Accumulator {
+  T* out;
+  Index width, begin, end, reached = begin;
+
+  void zero_up_to(Index cell) {
+    if (cell <= reached) return;
+    std::memset(static_cast<void*>(out + reached * width), 0, (cell - reached) * width * sizeof(T));
+    reached = cell;
+  }
+
+  void add(const T* rows, Index from, Index count, Index step) {
+    if (step == -1 && from - count >= reached - 1) {
+      zero_up_to(from - count + 1);
+      reached = from + 1;
+      return copy_strided(reinterpret_cast<char*>(out + from * width), -1,
+                          reinterpret_cast<const char*>(rows), 1, count, width * sizeof(T));
+    }
+    if (step != 1) {
+      zero_up_to(std::max(from, from + (count - 1) * step) + 1);
+      for (Index at = 0; at < count; ++at) add_rows(rows + at * width, from + at * step, 1);
+      return;
+    }
+    const Index first = std::max(from, begin), last = std::min(from + count, end);
+    if (first >= last) return;
+    rows += (first - from) * width;
+    if (first < reached) {
+      zero_up_to(last);
+      return add_rows(rows, first, last - first);
+    }
+    zero_up_to(first);
+    std::memcpy(out + first * width, rows, (last - first) * width * sizeof(T));
+    reached = last;
+  }
+
+  void add_rows(const T* rows, Index cell, Index count) {
+    T* const sums = out + cell * width;
+    const Index values = count * width;
+    const auto add = [=](Index i) { store(sums[i], Compute<T>(sums[i]) + Compute<T>(rows[i])); };
+    if (values > 4) {
+      FOLDED_LANES(i, values) add(i);
+    } else {
+      for (Index i = 0; i < values; ++i) add(i);
+    }
+  }
+};
+
+}  // namespace
+
+Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::string_view pad) {
+  require_target(splicing);
+  const std::vector<Placement>& sources = splicing.sources;
+  const Placement& target = splicing.target;
+  const DType dtype = data.at(0).dtype;
+  require_pad_of(dtype, pad);
+  const Shape features = data[0].features(sources[0].shape());
+  Tensor result(dtype, joined(target.shape(), features));
+  const Index row = product(features) * dtype.size(), step = splicing.picks.step();
+  std::vector<std::pair<const char*, const char*>> bounds;
+  for (size_t at = 0; at < sources.size(); ++at) {
+    data.at(at).require(dtype, joined(sources[at].shape(), features));
+    bounds.emplace_back(data[at].data, data[at].data + sources[at].cells() * row);
+  }
+  if (product(result.shape) == 0) return result;
+
+  with_block(row * 4, [&](auto block) {
+    const auto kernel = [&, row, step, in = bounds.data()](Index leaf, Index end) {
+      ByteWriter<2 * block> writer(result.data, row, pad, target.share(leaf, end));
+      each_piece(splicing.picks, sources, target, leaf, end,
+                 [&](Index source, Index position, Index to, Index count) {
+                   const char* from = in[source].first + position * row;
+                   char* at = writer.take(to, count);
+                   if (step == 1) return writer.copy(at, from, count, in[source].second);
+                   copy_strided(at, 1, from, step, count, row);
+                 });
+      writer.finish();
+    };
+    run(target.leaves(), cost_of_copy(target, row), splicing.threads, kernel);
+  });
+  return result;
+}
+
+std::vector<Tensor> unsplice(const View& grad, const Splicing& splicing) {
+  require_target(splicing);
+  const std::vector<Placement>& sources = splicing.sources;
+  const Shape features = grad.features(splicing.target.shape());
+  const Index parts = grad.dtype.kind == Kind::Complex ? 2 : 1, width = product(features) * parts;
+  const DType real = parts == 2 ? DType{Kind::Float, uint8_t(grad.dtype.bits / 2)} : grad.dtype;
+  std::vector<Tensor> results;
+  double cost = 0;
+  for (const Placement& source : sources) {
+    results.emplace_back(grad.dtype, joined(source.shape(), features));
+    cost += cost_of_copy(source, width * real.size());
+  }
+  if (width == 0) return results;
+
+  // Each thread takes a fraction of every source, and looks at all the picks.
+  const Index step = splicing.picks.step(), fractions = step == 1 ? splicing.threads : 1;
+  with_float_type(real, [&](auto type) {
+    using T = decltype(type);
+    run(std::max<Index>(fractions, 1), cost, splicing.threads,
+        [&, width, step](Index from, Index to) {
+          std::vector<Accumulator<T>> sums;
+          for (size_t at = 0; at < sources.size(); ++at) {
+            const Index cells = sources[at].cells();
+            const auto bound = [=](Index i) {
+              return i >= fractions ? cells : cells / fractions * i;
+            };
+            sums.push_back({results[at].as<T>(), width, from ? bound(from) : 0, bound(to)});
+            // Between narrow rows, a call for each gap would cost more than writing twice.
+            if (width < 4 && step != -1) sums.back().zero_up_to(sums.back().end);
+          }
+          each_piece(splicing.picks, sources, splicing.target, 0, splicing.target.leaves(),
+                     [&, in = grad.as<T>()](Index source, Index position, Index row, Index count) {
+                       sums[source].add(in + row * width, position, count, step);
+                     });
+          for (Accumulator<T>& sum : sums) sum.zero_up_to(sum.end);
+        });
+  });
+  return results;
+}
+
+}  // namespace folded

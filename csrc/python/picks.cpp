@@ -1,0 +1,47 @@
+#include "core/picks.h"
+
+#include <pybind11/numpy.h>
+
+#include "python/bindings.h"
+#include "python/dlpack.h"
+
+namespace py = pybind11;
+
+namespace folded {
+namespace {
+
+Picks::Sources sources_of(const py::tuple& structures) {
+  Picks::Sources sources;
+  for (py::handle structure : structures) sources.push_back(&structure.cast<const Structure&>());
+  return sources;
+}
+
+}  // namespace
+
+void bind_picks(py::module_& module) {
+  py::class_<Picks>(module, "Picks", py::is_final())
+      .def_static("by_slice", &Picks::by_slice)
+      .def_static("by_flags", [](const Structure& old,
+                                 py::handle flags) { return Picks::by_flags(old, view_of(flags)); })
+      .def_static(
+          "by_ranks",
+          [](const Structure& old, py::handle ranks, std::optional<Structure::Pointer> nesting,
+             bool shared, const std::string& label) {
+            return Picks::by_ranks(old, view_of(ranks), nesting.value_or(nullptr), shared, label);
+          })
+      .def_static("joined", [](const py::tuple& old) { return Picks::joined(sources_of(old)); })
+      .def_static("repeated", &Picks::repeated, py::arg().none(false), py::arg())
+      .def_static("windows", &Picks::windows, py::arg().none(false), py::arg(), py::arg(),
+                  py::arg(), py::arg(), py::arg())
+      .def("inside",
+           [](const Picks& self, const py::tuple& old) { return self.inside(sources_of(old)); })
+      .def("among", &Picks::among)
+      .def("picked_before", py::vectorize(&Picks::picked_before))
+      .def("structure", &Picks::structure)
+      .def("count", &Picks::count)
+      .def("positions", [](const Picks& self, const py::tuple& sources) {
+        return to_capsule(picked_positions(self, placements_of(sources)));
+      });
+}
+
+}  // namespace folded

@@ -1,0 +1,106 @@
+"""Items by their ranks in each parent, for `index_select` and `index_fill`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _C
+from ..devices import send
+from ..exact import cast_exactly, require_integers
+from ..kernels import backend_for, native, portable
+from ..layout import FoldedTensorLayout as Layout
+from ..padding import Number
+from ..structure import Structure
+from .agree import mismatch, same_lengths
+from .refold import from_leaves, leaves_of
+from .select import Selection, selection
+
+
+class Ranks(NamedTuple):
+    values: Tensor
+    """One axis of int64."""
+    dim: int
+    shared: bool
+    """Whether all of them serve every parent."""
+    nesting: Structure | None = None
+    """Each parent's list of them. Without it, ranks that are not shared are one a parent."""
+
+    @property
+    def are_on_host(self) -> bool:
+        return backend_for(self.values) is native
+
+
+def check_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> Ranks:
+    """A plain `index` serves every parent. One with a layout `own` has a rank, or a list of
+    ranks, for each parent."""
+    require_integers(index, "an index")
+    values = index.long() if own is None else leaves_of(index.long(), own)
+    if values.ndim > 1:
+        raise ValueError(f"an index has no feature axes, but this has shape {tuple(index.shape)}")
+    if own is None:
+        return Ranks(values if values.ndim else values[None], dim, True)
+    if len(own) not in (dim, dim + 1) or (
+        dim and not same_lengths(own.up_to(dim - 1), layout.up_to(dim - 1), index.device)
+    ):
+        raise mismatch(f"the index is not one for each parent of {layout.label(dim)}", own, layout)
+    return Ranks(values, dim, False, own.structure if len(own) > dim else None)
+
+
+def by_ranks(layout: Layout, ranks: Ranks) -> Selection:
+    """It waits for ranks that are on another device."""
+    old, nesting = layout.structure.up_to(ranks.dim), ranks.nesting
+    picks = _C.Picks.by_ranks(
+        old.core,
+        native.lend(ranks.values.cpu()),
+        None if nesting is None else nesting.core,
+        ranks.shared,
+        layout.label(ranks.dim),
+    )
+    return selection(picks, old) if nesting is None else Selection(picks, nesting)
+
+
+def _items_on_device(structure: Structure, ranks: Ranks) -> tuple[Tensor, Structure]:
+    """What `by_ranks` finds, in torch operations: the items' numbers, and their structure."""
+    values, dim, shared, new = ranks
+    if new is None:
+        parents, outer = structure.count(dim - 1), structure.up_to(dim - 1) if dim else None
+        new = Structure.extend(outer, np.full(parents, len(values) if shared else 1))
+        values = values.repeat(parents) if shared else values
+    offsets = portable.compose(structure, dim - 1, dim, values.device)
+    owners = portable.parents_of(portable.compose(new, dim - 1, dim, values.device), len(values))
+    starts, lengths = offsets[owners], offsets[owners + 1] - offsets[owners]
+    valid = (values >= -lengths) & (values < lengths)
+    torch._assert_async(valid.all(), "an index is out of range for its parent")
+    return starts + torch.where(values < 0, values + lengths, values), new
+
+
+def select_on_device(
+    data: Tensor, layout: Layout, ranks: Ranks, pad: Number
+) -> tuple[Tensor, Layout]:
+    """Ranks of leaves decide no length, so the host need not see them."""
+    items, structure = _items_on_device(layout.structure, ranks)
+    target = layout.with_structure(structure)
+    leaves = leaves_of(data, layout).index_select(0, send(items, data.device))
+    return from_leaves(leaves, target, pad), target
+
+
+def fill(data: Tensor, layout: Layout, ranks: Ranks, value: Any) -> Tensor:
+    """`value` at each leaf inside the chosen items."""
+    dim, device = ranks.dim, data.device
+    if isinstance(value, Tensor):
+        value = cast_exactly(value, data.dtype)
+    if ranks.are_on_host:
+        picks = by_ranks(layout, ranks).of(layout.structure).picks
+        positions = send(torch._C._from_dlpack(picks.positions((layout.geometry,))), device)
+        if len(layout.data_dims) == 1:
+            return data.index_fill(0, positions, value)
+        cells = data.flatten(0, len(layout.data_dims) - 1)
+        return cells.index_fill(0, positions, value).view(data.shape)
+    flags = torch.zeros(layout.structure.count(dim), dtype=torch.bool, device=device)
+    flags = flags.index_fill(0, send(_items_on_device(layout.structure, ranks)[0], device), True)
+    flags = from_leaves(flags[portable.owners_of_leaves(layout, dim, device)[0]], layout)
+    return data.masked_fill(flags.view(*flags.shape, *[1] * (data.ndim - flags.ndim)), value)
