@@ -19,6 +19,7 @@ from foldedtensor.collate import ArrowDataset
 from .collate import FIELDS, documents, old_collate
 from .data import nested
 from .harness import OLD, OURS, Contender, agreed_race, old_release
+from .memory import resident
 from .report import print_row
 
 BATCH_SIZE = 32
@@ -170,8 +171,7 @@ def print_against_peers(folder: str) -> None:
 
 def private_mib() -> float:
     """The process's memory, without the pages of mapped files. Linux only."""
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
+    return resident("RssAnon")
 
 
 def short_rows(count: int) -> pa.Table:

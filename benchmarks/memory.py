@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,23 +25,31 @@ def resident(key: str) -> float:
     return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def peak_of(function: Callable[[], Any]) -> tuple[Any, float]:
+    """Its result, and by how many MiB it raised the resident set."""
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident("VmRSS")
+    return function(), resident("VmHWM") - before
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
+
+
 def measure(label: str) -> tuple[float, float]:
     """MiB: the batch's values and offsets, and the rise of the resident set."""
     levels, data_dims, leaf = CASES[label]
     samples = [{"x": sample} for sample in nested(4_000_000, levels, leaf)]
     collate = fold_collate({"x": Field(NAMES[: len(levels) + 1], data_dims)})
     collate(samples[:1])
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = resident("VmRSS")
-    tensor = collate(samples)["x"]
-    peak = resident("VmHWM") - before
+    tensor, peak = peak_of(lambda: collate(samples)["x"])
     return (tensor.nbytes + 8 * sum(map(len, tensor.lengths))) / 2**20, peak
 
 
 def main() -> None:
     print("\n### Peak memory of collating 4,000,000 leaves, in MiB\n")
     print_row(["Case", "Batch", "Peak", "Peak / batch"], header=True)
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for label in CASES:
-            batch, peak = pool.apply(measure, (label,))
-            print_row([label, batch, peak, f"{peak / batch:.2f}"])
+    for label in CASES:
+        batch, peak = in_new_process(measure, label)
+        print_row([label, batch, peak, f"{peak / batch:.2f}"])

@@ -1,4 +1,9 @@
-"""What keeping the structure adds to a small operation."""
+"""What keeping the structure adds to a small operation, and what importing adds to torch."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
 
 import torch
 from torch.nn.functional import linear
@@ -8,20 +13,38 @@ import foldedtensor
 from .harness import OLD, OURS, Contender, agreed_race, old_release
 from .report import print_row
 
-WEIGHT = torch.ones(4, 4)
+PLAIN, WEIGHT = torch.ones(2, 3, 4), torch.ones(4, 4)
 OPERATIONS = {
     "`x + x`": lambda x: x + x,
     "`x.relu()`": lambda x: x.relu(),
     "`linear(x, weight)`": lambda x: linear(x, WEIGHT),
     "`x.sum(-1)`": lambda x: x.sum(-1),
     "`x.double()`": lambda x: x.double(),
+    "`x.as_tensor()`": lambda x: x.as_tensor() if type(x) is not torch.Tensor else x,
+    "`x.with_data(t)`": lambda x: x.with_data(PLAIN) if type(x) is not torch.Tensor else x,
 }
+
+
+IMPORT = """
+import sys, time, torch
+sys.dont_write_bytecode, sys.pycache_prefix = False, sys.argv[1]
+start = time.perf_counter()
+import foldedtensor
+print(time.perf_counter() - start)
+"""
+
+
+def import_time() -> float:
+    """In ms. The first run writes the bytecode, as installing does."""
+    with tempfile.TemporaryDirectory() as cache:
+        runs = [subprocess.check_output([sys.executable, "-c", IMPORT, cache]) for _ in range(6)]
+    return statistics.median(map(float, runs[1:])) * 1000
 
 
 def main() -> None:
     print("\n### Time added to a plain tensor's, on shape (2, 3, 4)\n")
     print_row(["Operation", "Plain", "Added by us", "Added by 0.4.0", "Ours / 0.4.0"], header=True)
-    plain, lengths = torch.ones(2, 3, 4), [[2], [3, 1]]
+    plain, lengths = PLAIN, [[2], [3, 1]]
     tensors = {
         OURS: foldedtensor.as_folded_tensor(plain, lengths=lengths),
         OLD: old_release().as_folded_tensor(plain, lengths=lengths),
@@ -33,3 +56,4 @@ def main() -> None:
         )
         ours, old = times[OURS] - times["plain"], times[OLD] - times["plain"]
         print_row([label, times["plain"], ours, old, f"{ours / old:.2f}"])
+    print(f"\nImporting foldedtensor after torch takes {import_time():.0f} ms.")

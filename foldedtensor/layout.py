@@ -122,6 +122,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
 
     @property
     def leaves(self) -> int:
+        """How many there are."""
         return self.structure.count(self.data_dims[-1])
 
     @property

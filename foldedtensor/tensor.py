@@ -94,6 +94,7 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
 
     @property
     def padding_side(self) -> str:
+        """Either "right" or "left"."""
         return layout_of(self).padding.side
 
     @property

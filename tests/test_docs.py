@@ -1,9 +1,12 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import foldedtensor
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -17,6 +20,13 @@ PAGES = {
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(PAGES[page]), page, "exec"), {"__name__": "page"})
+
+
+def test_the_api_reference_is_current_and_whole():
+    page = (ROOT / "docs/api.md").read_text()
+    assert page == runpy.run_path(ROOT / "docs/api.py")["build"](), "run `make docs`"
+    for name in foldedtensor.__all__:
+        assert f"### `{getattr(foldedtensor, name).__name__}" in page
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ class Batch(dict[Any, Any]):
         )
 
     def pin_memory(self) -> Batch:
+        """Pins every tensor and its lengths. `DataLoader(pin_memory=True)` calls it."""
         return self._map(lambda tensor: tensor.pin_memory())
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Batch:

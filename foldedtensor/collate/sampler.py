@@ -76,6 +76,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
         return self._cuts[replicas]
 
     def set_epoch(self, epoch: int) -> None:
+        """Chooses the order of the next pass."""
         self.epoch = check_size(epoch, "epoch", 0)
 
     @property

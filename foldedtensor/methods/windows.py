@@ -22,11 +22,10 @@ from ..padding import check_size
 
 
 class Windows:
-    """What `FoldedTensor.windows` returns."""
+    """What `FoldedTensor.windows` returns. Its `inputs` are folded as (window, leaf)."""
 
     def __init__(self, inputs: Any, source: Layout, best: _C.Picks):
         self.inputs = inputs
-        """The windows, folded as (window, leaf)."""
         self._source, self._best = source, best
 
     def merge(self, outputs: Tensor) -> Any:
