@@ -6,16 +6,17 @@ import dataclasses
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from . import _C
-from .arrow import as_rows
+from .arrow import as_rows, require_room
 from .carrier import Carrier, parts
 from .kernels.native import lend
+from .ops.export import from_jagged
 from .ops.refold import leaves_of
 
 _TEXT = (str, bytes, bytearray)
@@ -68,8 +69,8 @@ def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
 
 def _listed(items: Any) -> list[Any]:
     length = len(items)
-    if 8 * length > _C.machine_memory():
-        raise MemoryError(f"a sequence of {length} items is too large for this machine")
+    # A range holds no numbers, so each has to be made too.
+    require_room(length, 40 if type(items) is range else 8)
     # One item more than promised shows a wrong length, even if iterating would never end.
     listed = [item for _, item in zip(range(length + 1), items, strict=False)]
     if len(listed) != length:
@@ -86,7 +87,7 @@ def _adapt_number(item: Any) -> Any:
         return ...
     value = float(item)
     # A Decimal or a Fraction may be a whole number that no float is.
-    is_whole = value.is_integer() or math.isinf(value)
+    is_whole = isinstance(item, Number) and (value.is_integer() or math.isinf(value))
     return int(item) if is_whole and value != item == int(item) else value
 
 
@@ -107,9 +108,23 @@ def _adapt_tensor(tensor: Tensor, wants_numbers: bool) -> Any:
         if len(layout) > 1:
             rows = tensor.split(layout[-1])
             return layout.structure.up_to(len(layout) - 2).nest(list(rows))
-    if tensor.is_nested or not wants_numbers:
+    if tensor.is_nested:
+        return _rows_of_nested(tensor)
+    if not wants_numbers:
         return list(tensor.unbind()) if tensor.ndim else ...
     if tensor.is_cpu and not tensor.requires_grad:
         return lend(tensor), tensor, False
     live = not tensor.is_cpu or torch.is_grad_enabled()
+    # A live one is joined in later, and a view keeps the shape that it has now.
+    tensor = tensor.view_as(tensor) if live else tensor
     return lend(tensor.detach().cpu()), tensor, live
+
+
+def _rows_of_nested(nested: Tensor) -> list[Tensor]:
+    if (jagged := from_jagged(nested)) is not None:
+        values, structure = jagged
+        return list(values.split_with_sizes(structure.lengths(1).tolist()))
+    try:
+        return list(nested.unbind())
+    except RuntimeError as error:
+        raise ValueError(f"torch cannot find its rows; check their offsets: {error}") from None

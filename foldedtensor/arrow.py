@@ -10,6 +10,20 @@ from typing import Any
 from . import _C
 
 
+def require_room(items: int, bytes_each: int) -> None:
+    if items * bytes_each > _C.machine_memory():
+        raise MemoryError(f"a sequence of {items} items is too large for this machine")
+
+
+def _opened(data: Any) -> _C.ArrowTable:
+    # The C interface does not give the sizes of buffers, and a file's are not checked when read.
+    try:
+        data.validate()
+    except ValueError as error:
+        raise ValueError(f"the Arrow data is damaged: {error}") from None
+    return _C.ArrowTable(data.__arrow_c_stream__())
+
+
 class Source:
     """A `pyarrow` table or chunked array.
 
@@ -20,8 +34,8 @@ class Source:
     def __init__(self, data: Any, order: Any = None, decoders: Any = ()):
         self.data, self.order, self.decoders = data, order, decoders
         self.size = len(data if order is None else order)
-        self.core = _C.ArrowTable(data.__arrow_c_stream__())
-        self.order_core = None if order is None else _C.ArrowTable(order.__arrow_c_stream__())
+        self.core = _opened(data)
+        self.order_core = None if order is None else _opened(order)
         self.names: list[str] | None = getattr(data, "column_names", None)
         self.fields: Any = None
         """What the collator has found out about its type."""
@@ -44,6 +58,7 @@ class Rows(_C.ArrowRows):
     def column(self, name: str | None) -> list[Any]:
         """The Python values of a table's column; with None, those of an array."""
         if name not in self._columns:
+            require_room(len(self), 8)
             source, values = self.source, []
             for at, begin, end in self.runs():
                 chunk = source.chunks[at] if name is None else source.chunks[at].column(name)

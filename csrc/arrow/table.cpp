@@ -24,7 +24,7 @@ Table::Table(Stream& stream) : type_(type_of(stream)) {
     check(stream, stream.get_next(&stream, &chunk));
     if (!chunk.release) break;
     if (chunk.length == 0) continue;
-    starts_.push_back(size() + chunk.length);
+    starts_.push_back(folded::add(size(), chunk.length));
     chunks_.push_back(std::move(chunk));
   }
 }
@@ -45,7 +45,7 @@ Index Table::row_number(Index row) const {
   }
   const Run run = locate(row);
   const Data& numbers = chunks_[run.chunk];
-  return static_cast<const Index*>(numbers.buffers[1])[numbers.offset + run.begin];
+  return element<Index>(numbers.buffers[1], numbers.offset + run.begin);
 }
 
 Rows::Rows(Source table, const Table* order, const std::vector<Index>* chosen)

@@ -9,6 +9,14 @@
 
 namespace folded::arrow {
 
+// Buffers need not be aligned.
+template <class T>
+T element(const void* buffer, Index at) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(buffer) + at * sizeof value, sizeof value);
+  return value;
+}
+
 struct Type {
   // `Text` also has bytes and times: all that is surely no number. Only Python knows what the
   // values of an `Other` type are.
@@ -22,11 +30,13 @@ struct Type {
   // Calls `function(offset)`, where `offset(i)` is the place in the child at which list `i` starts.
   template <class Function>
   auto with_offsets(const Data& lists, Function&& function) const {
-    const auto from = [&](auto* offsets) {
-      return function([first = offsets + lists.offset](Index i) { return Index{first[i]}; });
+    const auto from = [&](auto type) {
+      using T = decltype(type);
+      const char* first = static_cast<const char*>(lists.buffers[1]) + lists.offset * sizeof(T);
+      return function([first](Index i) { return Index{element<T>(first, i)}; });
     };
-    if (offset_bits == 32) return from(static_cast<const int32_t*>(lists.buffers[1]));
-    if (offset_bits == 64) return from(static_cast<const int64_t*>(lists.buffers[1]));
+    if (offset_bits == 32) return from(int32_t{});
+    if (offset_bits == 64) return from(int64_t{});
     return function([&](Index i) { return (lists.offset + i) * width; });
   }
 

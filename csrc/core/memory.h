@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <fstream>
 #include <new>
 #include <string>
 #include <utility>
@@ -22,14 +23,29 @@ struct TooLarge : std::bad_alloc {
   const char* what() const noexcept override { return message.c_str(); }
 };
 
+// A container that outgrows its control group is killed, and no allocation fails first.
 inline Index machine_memory() {
-  static const Index bytes = Index{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  static const Index bytes = [] {
+    Index least = Index{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), limit;
+    for (const std::string file : {"memory.max", "memory/memory.limit_in_bytes"}) {
+      if (std::ifstream("/sys/fs/cgroup/" + file) >> limit) least = std::min(least, limit);
+    }
+    return least;
+  }();
   return bytes;
+}
+
+inline TooLarge overflow() { return TooLarge("its size does not fit in 64 bits"); }
+
+inline Index add(Index a, Index b) {
+  Index sum;
+  if (__builtin_add_overflow(a, b, &sum)) throw overflow();
+  return sum;
 }
 
 inline Index multiply(Index a, Index b) {
   Index product;
-  if (__builtin_mul_overflow(a, b, &product)) throw TooLarge("its size does not fit in 64 bits");
+  if (__builtin_mul_overflow(a, b, &product)) throw overflow();
   return product;
 }
 

@@ -14,6 +14,16 @@ int find(const arrow::Type& type, py::handle key) {
 
 Fault damaged() { return {"has offsets outside its values: the Arrow data is damaged"}; }
 
+// Where the items of the lists from `begin` to `end` lie in their child.
+std::pair<Index, Index> items_of(const arrow::Type& type, const arrow::Data& lists, Index begin,
+                                 Index end) {
+  if (end > lists.length) throw damaged();
+  const auto [first, last] =
+      type.with_offsets(lists, [&](auto offset) { return std::pair(offset(begin), offset(end)); });
+  if (first < 0 || last < first || last > lists.children[0]->length) throw damaged();
+  return {first, last};
+}
+
 }  // namespace
 
 ArrowWalk::ArrowWalk(Walker& walker, py::handle rows, Walker::Place place)
@@ -30,6 +40,7 @@ void ArrowWalk::read() {
   const Index sample = place_.depth == 0 && rows_.runs().size() >= 16 ? rows_.runs().size() / 8 : 0;
   Index rank = 0, done = 0;
   for (const arrow::Run& run : rows_.runs()) {
+    const Index before = column_.bytes().size();
     try {
       visit(route_.data(), rows_.table().chunk(run.chunk), run.begin, run.end);
     } catch (Fault& fault) {
@@ -38,11 +49,31 @@ void ArrowWalk::read() {
     }
     rank += run.end - run.begin;
     if (++done == sample) column_.expect_growth(1.2 * rows_.size() / rank);
-    walker_.check_interrupt(run.end - run.begin);
+    walker_.check_interrupt(run.end - run.begin + column_.bytes().size() - before);
   }
   fix_depth();
   column_.suggest(counts_as_, place_.depth + 1, shape_);
   column_.expect_value(place_.depth + 1 + shape_.size());
+}
+
+double ArrowWalk::least_bytes() {
+  plan_route();
+  double bytes = 0;
+  for (auto [chunk, begin, end] : rows_.runs()) {
+    const Data* data = &rows_.table().chunk(chunk);
+    for (const Step* step = route_.data(); step != &route_.back(); ++step) {
+      if (step->type->form == Form::List) {
+        bytes += end - begin;
+        std::tie(begin, end) = items_of(*step->type, *data, begin, end);
+      } else {
+        begin += data->offset;
+        end += data->offset;
+      }
+      data = data->children[step->child];
+    }
+    bytes += double(end - begin) * walker_.value_bytes();
+  }
+  return bytes;
 }
 
 // Follows the field's keys through the type, and returns whether they lead to numbers.
@@ -139,18 +170,23 @@ void ArrowWalk::visit(const Step* step, const Data& data, Index begin, Index end
 void ArrowWalk::visit_lists(const Step* step, const Data& lists, Index begin, Index end) {
   const int depth = step->place.depth;
   const Data& items = *lists.children[0];
+  const std::pair<Index, Index> inside = items_of(*step->type, lists, begin, end);
+  // Lists of a fixed width need no buffer, so there can be any number of them.
+  require_memory(end - begin);
+  walker_.work_ += end - begin;
   step->type->with_offsets(lists, [&](auto offset) {
-    const Index first = offset(begin), last = offset(end);
-    if (first < 0 || last < first || last > items.length) throw damaged();
     Level& level = column_.open_level(depth, true);
     if (column_.must_be_even(depth)) {
-      for (; at_ < end; ++at_) column_.add_lists(depth, offset(at_ + 1) - offset(at_), 1, true);
+      for (; at_ < end; ++at_) {
+        const auto [first, last] = items_of(*step->type, lists, at_, at_ + 1);
+        column_.add_lists(depth, last - first, 1, true);
+      }
       at_ = begin;
     } else if (!level.push_offsets(offset, begin, end)) {
       throw damaged();
     }
     try {
-      visit(step + 1, items, first, last);
+      visit(step + 1, items, inside.first, inside.second);
     } catch (Fault& fault) {
       Index parent = begin;
       while (parent + 1 < end && offset(parent + 1) <= at_) ++parent;
@@ -204,13 +240,10 @@ void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
     Index starts[2], counts[2];
     int nulls = 0;
     for (int side : {0, 1}) {
-      if (at >= data[side]->length) throw damaged();
+      const auto [first, last] = items_of(*types[side], *data[side], at, at + 1);
+      starts[side] = first;
+      counts[side] = last - first;
       nulls += arrow::next_null(*data[side], at, at + 1) == at;
-      types[side]->with_offsets(*data[side], [&](auto offset) {
-        starts[side] = offset(at);
-        counts[side] = offset(at + 1) - offset(at);
-      });
-      if (counts[side] < 0) throw damaged();
     }
     if (nulls == 2) return walker_.visit_missing(step.place, "is None");
     if (nulls == 1) throw Fault{"is one span, but a list is expected"};

@@ -12,6 +12,13 @@ Column::Column(int dims, std::optional<DType> dtype, bool even_features)
   levels_.reserve(4);
 }
 
+double Column::values_per_item(int depth) const {
+  double values = 1;
+  if (!settled_ || depth < dims_) return values;
+  for (; depth < leaf_depth_; ++depth) values *= feature_width(depth);
+  return values;
+}
+
 Level& Column::open_level(int depth, bool is_dim) {
   if (leaf_depth_ != kUnknown && depth >= leaf_depth_) {
     throw Fault{"is a list, but earlier items at this depth are numbers"};
@@ -30,6 +37,9 @@ void Column::add_lists(int depth, Index length, Index count, bool is_dim) {
     throw Fault{"has a feature axis of " + to_string(length) + " values, but earlier items have " +
                 to_string(level.longest()) + "; name one more dim if that length varies"};
   }
+  // Half the range is left for what the inner loops add, so that they need not check.
+  items_ = add(items_, multiply(length, count));
+  if (items_ > INT64_MAX / 2) throw overflow();
   level.push(length, count);
 }
 
@@ -43,6 +53,8 @@ void Column::expect_value(int depth) {
     throw Fault{"is a number, but earlier items at this depth are lists"};
   }
   leaf_depth_ = depth;
+  // An Arrow type shows the depth even where no list has been seen on the way there.
+  levels_.resize(depth);
 }
 
 void Column::observe(DType dtype) {
@@ -103,6 +115,7 @@ bool Column::restart() {
   settled_ = true;
   if (!std::exchange(stale_, false)) return false;
   bytes_.clear();
+  items_ = 0;
   levels_ = std::vector<Level>(leaf_depth_);
   return true;
 }

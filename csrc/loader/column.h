@@ -48,6 +48,8 @@ class Column {
   Index size() const { return dtype_ ? bytes_.size() / dtype_->size() : 0; }
   // The widest that a feature axis was in the first reading.
   Index feature_width(int depth) const { return feature_widths_[depth - dims_]; }
+  // How many values fill in a missing item at this depth; 1 while that is not known.
+  double values_per_item(int depth) const;
   // Whether values of this dtype would leave the column's dtype as it is.
   bool absorbs(DType dtype) const {
     return dtype_ && (!inferred_ || dtype == *dtype_ || promote(*dtype_, dtype) == *dtype_);
@@ -98,6 +100,8 @@ class Column {
   int dims_, list_depth_ = 0, missing_depth_ = kUnknown, leaf_depth_ = kUnknown;
   std::optional<DType> dtype_, suggested_dtype_;
   bool inferred_, even_features_, stale_ = false, settled_ = false;
+  // The items given to `add_lists`. An array can claim any number of empty ones.
+  Index items_ = 0;
   Array<char> bytes_;
   std::vector<Level> levels_;
   Shape feature_widths_, suggested_shape_;

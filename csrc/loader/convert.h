@@ -27,6 +27,16 @@ float round_to_odd(Real value) {
   return bit_cast<float>(std::abs(Real(near)) < std::abs(value) ? bits + 1 : bits - 1);
 }
 
+// The same for an integer that a double cannot hold: its low bits become one that is set if any is.
+template <class Number>
+double odd_double(Number value) {
+  if constexpr (std::is_integral_v<Number>) {
+    if (std::abs(double(value)) >= 0x1p53 && value & 0x7FF)
+      value = (value & ~Number{0x7FF}) | 0x800;
+  }
+  return double(value);
+}
+
 // `From` is int64_t, uint64_t, double or std::complex<double>, which hold every other type.
 template <class To, class From>
 inline Loss convert_one(From value, To& out, bool exact) {
@@ -58,7 +68,7 @@ inline Loss convert_one(From value, To& out, bool exact) {
     return double(out) == value ? Loss::None : Loss::Fraction;
   } else {
     if constexpr (is_narrow_float<To>) {
-      out = To(round_to_odd(double(value)));
+      out = To(round_to_odd(odd_double(value)));
     } else {
       out = To(value);
     }

@@ -26,23 +26,28 @@ class Level {
   // offsets never decrease.
   template <class Offset>
   bool push_offsets(Offset offset, Index begin, Index end) {
-    for (; begin < end && accepts_evenly(offset(begin + 1) - offset(begin)); ++begin, ++lists_) {
-      longest_ = offset(begin + 1) - offset(begin);
+    // Damaged offsets may be any numbers, so differences wrap around. They are the true lengths if
+    // none is negative and their sum cannot wrap too.
+    const auto minus = [](Index a, Index b) { return Index(uint64_t(a) - uint64_t(b)); };
+    const auto is_sound = [&] { return longest_ >= 0 && double(longest_) * lists_ < 0x1p62; };
+    for (; begin < end && accepts_evenly(minus(offset(begin + 1), offset(begin)));
+         ++begin, ++lists_) {
+      longest_ = minus(offset(begin + 1), offset(begin));
     }
-    if (longest_ < 0 || begin == end) return longest_ >= 0;
+    if (begin == end || !is_sound()) return is_sound();
     if (even_) store_offsets();
     Index *offsets = offsets_.reserve(end - begin), longest = longest_, signs = 0;
-    const Index shift = offsets_.back() - offset(begin);
+    const Index shift = minus(offset(begin), offsets_.back());
     for (Index i = begin; i < end; ++i) {
-      const Index next = offset(i + 1), length = next - offset(i);
-      offsets[i - begin] = next + shift;
+      const Index next = offset(i + 1), length = minus(next, offset(i));
+      offsets[i - begin] = minus(next, shift);
       longest = std::max(longest, length);
       signs |= length;
     }
     offsets_.commit(end - begin);
     longest_ = longest;
     lists_ += end - begin;
-    return signs >= 0;
+    return signs >= 0 && is_sound();
   }
 
   void push(Index length, Index times) {
@@ -50,6 +55,7 @@ class Level {
       longest_ = length;
       lists_ += times;
     } else {
+      require_memory(multiply(times, sizeof(Index)));
       while (times--) push_each(&length, 1);
     }
   }

@@ -5,15 +5,16 @@
 namespace folded {
 namespace {
 
-struct NumpyTypes {
-  py::object array, scalar;
+struct ArrayTypes {
+  py::object array, scalar, tensor, numel;
 };
 
-const NumpyTypes& numpy_types() {
-  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<NumpyTypes> types;
+const ArrayTypes& array_types() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<ArrayTypes> types;
   const auto import = [] {
     const auto numpy = py::module_::import("numpy");
-    return NumpyTypes{numpy.attr("ndarray"), numpy.attr("generic")};
+    const py::object tensor = py::module_::import("torch").attr("Tensor");
+    return ArrayTypes{numpy.attr("ndarray"), numpy.attr("generic"), tensor, tensor.attr("numel")};
   };
   return types.call_once_and_store_result(import).get_stored();
 }
@@ -38,7 +39,39 @@ std::optional<DType> numeric_dtype(const py::dtype& dtype) {
   return std::nullopt;
 }
 
+// What `round_to_odd` does, for a Python integer whose nearest double is `near`.
+double odd_neighbour(double near, py::handle exact) {
+  const py::float_ rounded(near);
+  if (bit_cast<uint64_t>(near) & 1 || rounded.equal(exact)) return near;
+  return std::nextafter(near, rounded < exact ? INFINITY : -INFINITY);
+}
+
+bool has_type(py::handle item, py::handle type) {
+  return PyObject_TypeCheck(item.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
+}
+
 }  // namespace
+
+bool is_tensor(py::handle item) { return has_type(item, array_types().tensor); }
+
+bool is_numeric_array(py::handle item) {
+  return is_tensor(item) || (has_type(item, array_types().array) &&
+                             numeric_dtype(py::reinterpret_borrow<py::array>(item).dtype()));
+}
+
+Index claimed_size(py::handle item) {
+  const ArrayTypes& types = array_types();
+  if (has_type(item, types.tensor)) return types.numel(item).cast<Index>();
+  if (has_type(item, types.array)) return py::reinterpret_borrow<py::array>(item).size();
+  if (!PySequence_Check(item.ptr())) return 0;
+  const Index length = PyObject_Size(item.ptr());
+  if (length >= 0) return length;
+  py::error_already_set error;
+  if (error.matches(PyExc_OverflowError)) throw overflow();
+  // Whether it needs a length at all is for `adapt` to say.
+  if (!error.matches(PyExc_Exception)) throw error;
+  return 0;
+}
 
 template <class T>
 void Walker::add_number(T value, DType counts_as, py::handle original) {
@@ -85,31 +118,38 @@ void Walker::visit_big_int(py::handle item) {
     convert(&stored, *column_.dtype(), &back, dtype_of<std::complex<double>>(), one, false);
     if (!py::float_(back.real()).equal(item)) loss = Loss::Rounding;
   }
-  if (loss == Loss::None) return add_number(near, counts_as, item);
+  if (loss == Loss::None) {
+    const bool rounds_again = *column_.dtype() != dtype_of<double>() &&
+                              *column_.dtype() != dtype_of<std::complex<double>>();
+    return add_number(rounds_again ? odd_neighbour(near, item) : near, counts_as, item);
+  }
   if (column_.inferred() && !column_.settled()) return column_.mark_stale();
   throw Fault{"is " + explain(describe(item), loss, *column_.dtype())};
 }
 
 bool Walker::visit_numpy(py::handle item, Place place) {
-  const NumpyTypes& types = numpy_types();
+  const ArrayTypes& types = array_types();
   const py::handle type = py::type::handle_of(item);
   if (type.is(types.array)) {
     auto array = py::reinterpret_borrow<py::array>(item);
     const std::optional<DType> dtype = numeric_dtype(array.dtype());
     const char order = array.dtype().byteorder();
     if (!dtype || (order != '=' && order != '|')) return false;
-    View view{nullptr, *dtype, {array.shape(), array.shape() + array.ndim()}};
-    if (!open_array(view.dtype, view.shape, place.depth)) return true;
-    if (!(array.flags() & py::array::c_style)) array = array.attr("copy")();
-    view.data = static_cast<char*>(const_cast<void*>(array.data()));
-    add_array(view, array);
+    if (!(array.flags() & py::array::c_style)) {
+      // Copying lets other code run, so only the copy's shape and dtype can be relied on.
+      require_memory(array.nbytes());
+      check_interrupt(array.nbytes());
+      return visit_numpy(array.attr("copy")(), place);
+    }
+    const View view{static_cast<char*>(const_cast<void*>(array.data())),
+                    *dtype,
+                    {array.shape(), array.shape() + array.ndim()}};
+    if (open_array(view.dtype, view.shape, place.depth)) add_array(view, array);
     return true;
   }
 
   if (!type.is(scalar_type_)) {
-    if (!PyObject_TypeCheck(item.ptr(), reinterpret_cast<PyTypeObject*>(types.scalar.ptr()))) {
-      return false;
-    }
+    if (!has_type(item, types.scalar)) return false;
     const std::optional<DType> dtype = numeric_dtype(py::dtype::from_args(item.attr("dtype")));
     if (!dtype) return false;
     scalar_type_ = py::reinterpret_borrow<py::object>(type);
@@ -131,10 +171,10 @@ void Walker::visit_tensor(const py::tuple& adapted, Place place) {
   const View view = view_of(adapted[0]);
   with_type(view.dtype, [](auto) {});
   const bool has_values = open_array(view.dtype, view.shape, place.depth);
-  if (adapted[2].cast<bool>()) {
-    live_tensors_.append(py::make_tuple(column_.size(), adapted[1]));
-  }
+  const Index start = column_.size();
   if (has_values) add_array(view, adapted[1]);
+  // Last, since making a tuple may run a finalizer that resizes the tensor.
+  if (adapted[2].cast<bool>()) live_tensors_.append(py::make_tuple(start, adapted[1]));
 }
 
 // Records an array's axes, and returns whether it has values.
@@ -143,6 +183,7 @@ bool Walker::open_array(DType dtype, const Shape& shape, int depth) {
   Index lists = 1;
   for (size_t axis = 0; axis < shape.size() && lists > 0; ++axis) {
     column_.add_lists(depth + axis, shape[axis], lists, axis == 0);
+    work_ += std::min(lists, kLongReading);
     lists = multiply(lists, shape[axis]);
   }
   if (lists == 0) {

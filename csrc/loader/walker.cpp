@@ -10,13 +10,16 @@ namespace {
 // The first leaf is not a number, in a field that may hold other things.
 struct HoldsObjects {};
 
+// The work of an item that the inner loops do not take, and of one that takes a call of Python.
+constexpr Index kItemWork = 8, kCallWork = 64;
+
+}  // namespace
+
 py::object lookup(py::handle dict, py::handle key) {
   PyObject* value = PyDict_GetItemWithError(dict.ptr(), key.ptr());
   if (!value && PyErr_Occurred()) throw py::error_already_set();
   return py::reinterpret_borrow<py::object>(value);
 }
-
-}  // namespace
 
 std::string describe(py::handle item) {
   if (PyLong_Check(item.ptr()) && item.attr("bit_length")().cast<Index>() > 128) {
@@ -29,10 +32,14 @@ Walker::Walker(const Field& field, int dims, std::optional<DType> dtype, DType d
     : field_(field),
       steps_(field.keys.size()),
       default_float_(default_float),
-      column_(dims, dtype, field.strict_features) {}
+      column_(dims, dtype, field.strict_features) {
+  // A missing span is two values, even in a batch that has no other span to show it.
+  if (!field.pair_keys.empty() && dims > 0) column_.suggest(dtype_of<int64_t>(), dims, {2});
+}
 
 void Walker::keep_objects() {
   objects_.emplace();
+  filling_ = false;
   // An object is stored as one byte, so that the column counts it.
   column_ = Column(column_.dims(), dtype_of<Bool>(), false);
 }
@@ -43,6 +50,7 @@ void Walker::read(py::handle data) {
     do {
       if (!live_tensors_.empty()) live_tensors_ = py::list();
       if (objects_) objects_.emplace();
+      measured_with_ = 0;
       visit(data, {0, 0});
       column_.conclude();
       // The filler has its say in the dtype before the second reading relies on that.
@@ -75,13 +83,28 @@ bool Walker::visit_builtin(py::handle item, Place place) {
 
 // Python turns everything else into one of the built-in types, or says that it is a tensor.
 void Walker::visit_other(py::handle item, Place place) {
-  if (py::isinstance<arrow::Rows>(item)) return ArrowWalk(*this, item, place).read();
-  const bool wants_numbers = at_leaves(place) && !objects_;
-  const py::object adapted =
-      field_.adapt(item, wants_numbers, !at_leaves(place) || !field_.pair_keys.empty());
+  if (!is_tensor(item) && py::isinstance<arrow::Rows>(item)) {
+    return ArrowWalk(*this, item, place).read();
+  }
+  // Adapting makes a copy, which for a range or an expanded tensor is far larger than the item.
+  const Index size = claimed_size(item);
+  require_memory(multiply(size, value_bytes()));
+  check_interrupt(std::max(size, kCallWork));
+  const py::object adapted = adapt(item, place);
   if (PyTuple_CheckExact(adapted.ptr())) return visit_tensor(adapted, place);
   if (py::isinstance<arrow::Rows>(adapted)) return ArrowWalk(*this, adapted, place).read();
   if (adapted.is(py::ellipsis()) || !visit_builtin(adapted, place)) visit_non_number(item, place);
+}
+
+py::object Walker::adapt(py::handle item, Place place) const {
+  const bool wants_numbers = at_leaves(place) && !objects_;
+  try {
+    return field_.adapt(item, wants_numbers, !at_leaves(place) || !field_.pair_keys.empty());
+  } catch (const py::error_already_set& error) {
+    // Any other type of error is one that the caller may want to catch as it is.
+    if (error.type().ptr() != PyExc_ValueError) throw;
+    throw Fault{"cannot be read: " + py::str(error.value()).cast<std::string>()};
+  }
 }
 
 void Walker::visit_list(py::handle list, Place place) {
@@ -102,11 +125,12 @@ void Walker::visit_list(py::handle list, Place place) {
 void Walker::visit_items(py::handle list, Index rank, Index stop, Place place) {
   const Index length = PySequence_Fast_GET_SIZE(list.ptr());
   while ((rank += read_plain(list, rank, stop - rank, place)) < stop) {
-    // Reading the item may run Python code, which may empty the list.
-    const auto item =
-        py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(list.ptr(), rank));
-    at_rank(rank, [&] { visit(item, place.inner()); });
-    check_interrupt(1);
+    // Reading the item, letting go of it and pausing all may run code that empties the list.
+    at_rank(rank, [&] {
+      visit(py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(list.ptr(), rank)),
+            place.inner());
+    });
+    check_interrupt(kItemWork);
     if (PySequence_Fast_GET_SIZE(list.ptr()) != length) {
       throw Fault{"changed while it was being read"};
     }
@@ -132,7 +156,7 @@ Index Walker::read_plain(py::handle list, Index start, Index count, Place place)
       if (done) column_.mark_dim(place.depth + 1);
     }
   });
-  work_ += column_.bytes().size() - before + done;
+  work_ += column_.bytes().size() - before + (below == 1 ? 0 : done * kItemWork);
   return done;
 }
 
@@ -148,6 +172,7 @@ void Walker::visit_record(py::handle record, Place place) {
   }
   size_t step = place.step;
   if (const py::object value = follow_key(record, step)) return visit(value, {place.depth, step});
+  if (field_.missing) return visit_missing(place, "");
   visit_missing(place, "is absent: there is no key " + describe(py::tuple(field_.keys[step])[0]));
 }
 
@@ -177,6 +202,7 @@ void Walker::visit_pairs(py::handle begins, py::handle ends, Place place) {
   open_pairs(first.size(), second.size(), place);
   for (size_t rank = 0; rank < first.size(); ++rank) {
     at_rank(rank, [&] { visit_pairs(first[rank], second[rank], place.inner()); });
+    check_interrupt(kItemWork);
   }
 }
 
@@ -206,11 +232,17 @@ void Walker::visit_missing(Place place, const std::string& found) {
 
 void Walker::fill_missing(int depth) {
   if (depth >= column_.leaf_depth()) {
-    if (field_.missing->is_none()) throw Fault{"is None, and so is missing=, which is no number"};
-    return visit(*field_.missing, {depth, steps_});
+    // The filler is read like the data, so it may turn out to be missing itself.
+    if (std::exchange(filling_, true)) {
+      throw Fault{"is None, and so is missing=, which is no number"};
+    }
+    visit(*field_.missing, {depth, steps_});
+    filling_ = false;
+    return check_interrupt(kItemWork);
   }
   const Index width = column_.feature_width(depth);
   column_.add_lists(depth, width, 1, false);
+  check_interrupt(kItemWork);
   for (Index i = 0; i < width; ++i) fill_missing(depth + 1);
 }
 
@@ -237,43 +269,6 @@ void Walker::visit_non_number(py::handle item, Place place) {
   const char* expected = !at_leaves(place) ? "a dict" : is_list ? "a list" : "a number";
   throw Fault{"is " + describe(item) + ", of type " + Py_TYPE(item.ptr())->tp_name + ", but " +
               expected + " is expected"};
-}
-
-// What the column needs for the built-in containers and arrays in `item`, or less.
-double Walker::least_bytes(py::handle item, Place place, Sizes& shared) const {
-  const int value_size = column_.dtype() ? column_.dtype()->size() : 0;
-  if (PyDict_CheckExact(item.ptr()) && !at_leaves(place)) {
-    const py::object value = follow_key(item, place.step);
-    return value ? least_bytes(value, place, shared) : 0;
-  }
-  if (py::isinstance<py::array>(item)) {
-    return double(py::reinterpret_borrow<py::array>(item).size()) * value_size;
-  }
-  if (!is_list_or_tuple(item.ptr()) || place.depth >= kMaxDims) return 0;
-  double bytes = place.depth < column_.dims() || column_.dims() == kUnknown ? sizeof(Index) : 0;
-  if (place.depth + 1 == column_.leaf_depth())
-    return bytes + double(Py_SIZE(item.ptr())) * value_size;
-  // A list that holds itself counts once here, and is refused by the walk.
-  if (const auto [known, is_new] = shared.emplace(item.ptr(), 0); !is_new) return known->second;
-  for (Index rank = 0; rank < Py_SIZE(item.ptr()); ++rank) {
-    const auto inner =
-        py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(item.ptr(), rank));
-    bytes += least_bytes(inner, place.inner(), shared);
-  }
-  return shared[item.ptr()] = bytes;
-}
-
-void Walker::check_interrupt(Index work) {
-  work_ += work;
-  if (work_ < (1 << 16)) return;
-  // A few lists that are repeated can stand for more than fits in memory. Only a large input is
-  // measured, once, since that takes a walk of its own.
-  if (work_until_sizing_ > 0 && (work_until_sizing_ -= work_) <= 0) {
-    Sizes shared;
-    require_memory(std::min(least_bytes(root_, {0, 0}, shared), 0x1p62));
-  }
-  work_ = 0;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
 }  // namespace folded

@@ -3,7 +3,7 @@
 
 #include <pybind11/numpy.h>
 
-#include <unordered_map>
+#include <map>
 
 #include "loader/column.h"
 
@@ -47,6 +47,7 @@ class Walker {
   void visit(py::handle item, Place place);
   bool visit_builtin(py::handle item, Place place);
   void visit_other(py::handle item, Place place);
+  py::object adapt(py::handle item, Place place) const;
   void visit_list(py::handle list, Place place);
   void visit_items(py::handle list, Index rank, Index stop, Place place);
   Index read_plain(py::handle list, Index start, Index count, Place place);
@@ -69,11 +70,29 @@ class Walker {
   void add_number(T value, DType counts_as, py::handle original);
 
   bool at_leaves(Place place) const { return place.step == steps_; }
-  void check_interrupt(Index work);
-  using Sizes = std::unordered_map<PyObject*, double>;
-  double least_bytes(py::handle item, Place place, Sizes& shared) const;
   // The value under the next keys of the path, and the step after those keys; null if absent.
   py::object follow_key(py::handle record, size_t& step) const;
+
+  // Work is counted in about the bytes that it adds to the column.
+  static constexpr Index kBetweenPauses = 1 << 16, kLongReading = 1 << 26;
+  // May run any Python code, so the caller must hold no pointer into the input.
+  void check_interrupt(Index work) {
+    if ((work_ += std::min(work, kLongReading)) >= kBetweenPauses) pause();
+  }
+  void pause();
+
+  struct Measured {
+    py::object item;  // Held, so that no other object gets its address.
+    double bytes;
+  };
+  using Sizes = std::map<std::tuple<PyObject*, int, size_t>, Measured>;
+  // About what the column needs for `item`, at the least. Refuses more than the machine has.
+  double least_bytes(py::handle item, Place place, Sizes& shared);
+  double measure(py::handle item, Place place, Sizes& shared);
+  double measure_array(py::handle array) const;
+  double measure_record(py::handle record, Place place, Sizes& shared);
+  Index value_bytes() const;
+  static double affordable(double bytes);
 
   const Field& field_;
   const size_t steps_;
@@ -82,7 +101,9 @@ class Walker {
   std::optional<py::list> objects_;
   py::list live_tensors_;
   py::handle root_;
-  Index work_ = 0, work_until_sizing_ = Index{1} << 26;
+  Index work_ = 0, measured_with_ = 0;
+  double work_done_ = 0;
+  bool filling_ = false;
   // The last type of NumPy scalar met, since a list of them has one type.
   py::object scalar_type_;
   DType scalar_dtype_{};
@@ -90,5 +111,12 @@ class Walker {
 
 // A short repr for messages.
 std::string describe(py::handle item);
+// Null if the key is absent.
+py::object lookup(py::handle dict, py::handle key);
+bool is_tensor(py::handle item);
+// A tensor, or a NumPy array of numbers.
+bool is_numeric_array(py::handle item);
+// The values of an array or a tensor, or else the `len`, or else 0. Reads no item.
+Index claimed_size(py::handle item);
 
 }  // namespace folded

@@ -23,6 +23,9 @@ py::tuple load(py::handle data, const Field& field, int dims, int dtype, int def
     throw py::value_error(field.name + fault.path + " " + fault.text);
   } catch (const TooLarge& error) {
     throw TooLarge(field.name + " is too large: " + error.message);
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_MemoryError)) throw;
+    throw TooLarge(field.name + " is too large: " + py::str(error.value()).cast<std::string>());
   }
 }
 

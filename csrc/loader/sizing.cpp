@@ -1,0 +1,95 @@
+// A few objects that are repeated can stand for more than fits in memory. Once a reading turns out
+// to be long, the whole input is measured, which takes each shared object once and skips the
+// leaves.
+#include "loader/arrow_walk.h"
+#include "loader/plain_rows.h"
+
+namespace folded {
+
+void Walker::pause() {
+  work_done_ += std::exchange(work_, 0);
+  // The estimate grows with the dtype, which later values may widen.
+  if (work_done_ >= kLongReading && value_bytes() > measured_with_) {
+    measured_with_ = value_bytes();
+    Sizes shared;
+    least_bytes(root_, {0, 0}, shared);
+  }
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+Index Walker::value_bytes() const {
+  return objects_ ? sizeof(PyObject*) : column_.dtype() ? column_.dtype()->size() : 1;
+}
+
+double Walker::affordable(double bytes) {
+  if (bytes <= machine_memory()) return bytes;
+  throw TooLarge("it stands for more than the " + std::to_string(machine_memory() >> 20) +
+                 " MiB that this machine has");
+}
+
+double Walker::least_bytes(py::handle item, Place place, Sizes& shared) {
+  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr()) || place.depth >= kMaxDims ||
+      (at_leaves(place) && place.depth == column_.leaf_depth())) {
+    return value_bytes();
+  }
+  if (item.is_none()) return affordable(column_.values_per_item(place.depth) * value_bytes());
+  // One reference is its parent's, and one the caller's.
+  if (Py_REFCNT(item.ptr()) <= 2) return affordable(measure(item, place, shared));
+  const auto key = std::tuple(item.ptr(), place.depth, place.step);
+  if (const auto known = shared.find(key); known != shared.end()) return known->second.bytes;
+  const double bytes = affordable(measure(item, place, shared));
+  shared[key] = {py::reinterpret_borrow<py::object>(item), bytes};
+  return bytes;
+}
+
+double Walker::measure(py::handle item, Place place, Sizes& shared) {
+  const bool is_row = place.depth + 1 == column_.leaf_depth();
+  if (is_list_or_tuple(item.ptr())) {
+    double bytes = sizeof(Index);
+    if (is_row) return bytes + double(Py_SIZE(item.ptr())) * value_bytes();
+    for (Index rank = 0; rank < Py_SIZE(item.ptr()); ++rank) {
+      const auto inner =
+          py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(item.ptr(), rank));
+      bytes = affordable(bytes + least_bytes(inner, place.inner(), shared));
+    }
+    return bytes;
+  }
+  if (PyDict_CheckExact(item.ptr())) return measure_record(item, place, shared);
+  try {
+    if (py::isinstance<arrow::Rows>(item)) return ArrowWalk(*this, item, place).least_bytes();
+    if (at_leaves(place) && is_numeric_array(item)) return measure_array(item);
+    const double claimed = affordable(double(claimed_size(item)) * value_bytes());
+    if (at_leaves(place) && (is_row || PyRange_Check(item.ptr()))) return claimed;
+    const py::object adapted = adapt(item, place);
+    if (is_list_or_tuple(adapted.ptr()) || PyDict_CheckExact(adapted.ptr()) ||
+        py::isinstance<arrow::Rows>(adapted)) {
+      return measure(adapted, place, shared);
+    }
+    return is_numeric_array(adapted) ? measure_array(adapted) : 0;
+  } catch (const Fault&) {
+    return 0;  // The reading will come to it, and knows its path.
+  }
+}
+
+double Walker::measure_array(py::handle array) const {
+  const double values = claimed_size(array);
+  // Rows without values still have to be counted.
+  if (values == 0) return py::len(array);
+  return values * (column_.dtype() ? value_bytes() : array.attr("itemsize").cast<Index>());
+}
+
+double Walker::measure_record(py::handle record, Place place, Sizes& shared) {
+  if (!at_leaves(place)) {
+    const py::object value = follow_key(record, place.step);
+    return least_bytes(value ? value : py::none(), place, shared);
+  }
+  double bytes = 0;
+  for (py::handle key : field_.pair_keys) {
+    const py::object bounds = lookup(record, key);
+    // Bounds are lists or numbers; a dict could hold itself without getting any deeper.
+    if (bounds && is_list_or_tuple(bounds.ptr())) bytes += least_bytes(bounds, place, shared);
+  }
+  return std::max<double>(bytes, 2 * value_bytes());
+}
+
+}  // namespace folded
