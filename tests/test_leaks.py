@@ -16,15 +16,15 @@ CONVERSIONS = 100_000
 
 
 class MallocInfo(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_size_t) for name in "a b c d mapped f g in_use i j".split()]
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
 
 
 def malloc_bytes():
     """Resident memory is too coarse to show a small leak."""
     mallinfo = ctypes.CDLL(None).mallinfo2
     mallinfo.restype = MallocInfo
-    info = mallinfo()
-    return info.in_use + info.mapped
+    _, _, _, _, mapped, _, _, in_use, _, _ = mallinfo().counts
+    return in_use + mapped
 
 
 def parts(item):

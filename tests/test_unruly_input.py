@@ -323,6 +323,19 @@ def test_a_tensor_that_is_resized_after_it_was_read():
     assert x.tolist() == [[1, 1, 1], [2, 0, 0]]
 
 
+def jagged(offsets, lengths=None):
+    lengths = lengths and torch.tensor(lengths)
+    return torch.nested.nested_tensor_from_jagged(torch.arange(4), torch.tensor(offsets), lengths)
+
+
+def test_a_jagged_tensor_inside_a_list():
+    assert F([jagged([1, 2, 4])]).to_nested_lists() == [[[1], [2, 3]]]
+    assert F([jagged([0, 2, 4], [1, 2])]).to_nested_lists() == [[[0], [2, 3]]]
+    for damaged in (jagged([0, 2, 4], [1, -1]), jagged([-2, 2, 4], [1, 1]), jagged([0, 4], [5])):
+        with raises("data[0] cannot be read: torch cannot find its rows"):
+            F([damaged])
+
+
 def test_an_empty_arrow_array_before_lists():
     for depth in range(2, 8):
         kind, row = pa.int64(), 5

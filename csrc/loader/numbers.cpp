@@ -183,7 +183,7 @@ bool Walker::open_array(DType dtype, const Shape& shape, int depth) {
   Index lists = 1;
   for (size_t axis = 0; axis < shape.size() && lists > 0; ++axis) {
     column_.add_lists(depth + axis, shape[axis], lists, axis == 0);
-    work_ += std::min(lists, kLongReading);
+    work_ += std::min(lists, kLongReading) * sizeof(Index);
     lists = multiply(lists, shape[axis]);
   }
   if (lists == 0) {

@@ -81,7 +81,7 @@ double Walker::measure_array(py::handle array) const {
 double Walker::measure_record(py::handle record, Place place, Sizes& shared) {
   if (!at_leaves(place)) {
     const py::object value = follow_key(record, place.step);
-    return least_bytes(value ? value : py::none(), place, shared);
+    return least_bytes(value ? value.ptr() : Py_None, place, shared);
   }
   double bytes = 0;
   for (py::handle key : field_.pair_keys) {
