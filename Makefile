@@ -1,16 +1,51 @@
-# Each command sets up what it needs in .venv: test, test-trainers, example, benchmark, format.
+# Each command sets up what it needs in .venv: test, test-trainers, test-sanitized, fuzz, example,
+# benchmark, format.
 PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
 OLD_RELEASE := build/peers/foldedtensor
 
-.PHONY: test test-trainers lint example benchmark format
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
+SANITIZED_FLAGS := $(SANITIZERS) -g1 -DFOLDED_SANITIZED -D_GLIBCXX_ASSERTIONS
+# Python's own allocator would hide its objects from the sanitizer, and it frees little at exit.
+# Noting where each of them was allocated would take more than half of the time.
+SANITIZED_ENV := PYTHONMALLOC=malloc \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
+SANITIZED_TESTS ?= tests/test_build.py tests/test_unruly_input.py tests/test_layout.py \
+  tests/test_refold.py tests/test_pool.py tests/test_kernels.py tests/methods/test_reductions.py \
+  tests/collate/test_arrow.py tests/collate/test_collator.py tests/collate/test_spans.py tests/fuzz
+# The package and its tests go beside a sanitized extension, so that they import that one.
+copy-python = rm -rf $(1)/tests && \
+  cp --parents pyproject.toml conftest.py $$(find foldedtensor tests -name '*.py') $(1)
+FUZZERS ?= loader arrow layout
+FUZZ_SECONDS ?= 600
+FUZZ_CXX ?= clang++
+FUZZ_OBJECTS := $(patsubst csrc/%.cpp,build/fuzz/objects/%.o,$(wildcard csrc/*/*.cpp))
+
+.PHONY: test test-trainers test-sanitized fuzz lint example benchmark format
 
 test: lint
 	$(BIN)/pytest -q
 
 test-trainers: .venv/trainers
 	$(BIN)/pytest -q tests/trainers
+
+test-sanitized: build/sanitized/built
+	$(call copy-python,build/sanitized)
+	cd build/sanitized && $(SANITIZED_ENV) \
+	  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	  $(abspath $(BIN))/python -m pytest -q --capture=sys $(SANITIZED_TESTS)
+
+# Each fuzzer goes on from its corpus, and leaves an input that fails in build/fuzz.
+fuzz: build/fuzz/foldedtensor/_C.so build/fuzz/tools
+	$(call copy-python,build/fuzz)
+	cd build/fuzz && for name in $(FUZZERS); do \
+	  mkdir -p corpus/$$name && \
+	  $(SANITIZED_ENV) PYTHONPATH=tools LD_PRELOAD="$$PWD/tools/asan_with_fuzzer.so" \
+	  $(abspath $(BIN))/python -m tests.fuzz $$name corpus/$$name -artifact_prefix=$$name- \
+	    -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=30 -detect_leaks=0 \
+	    -rss_limit_mb=4096 -print_final_stats=1 || exit; \
+	done
 
 lint: .venv/built
 	$(BIN)/ruff check .
@@ -42,6 +77,31 @@ format: .venv/built
 .venv/trainers: .venv/built
 	$(BIN)/pip install --quiet --editable ".[trainers]"
 	touch $@
+
+# setup.py asks for -O3, which without inlining compiles in a fraction of the time.
+build/sanitized/built: setup.py $(CXX_SOURCES) | build/tools
+	CC=gcc CXX=g++ CFLAGS="$(SANITIZED_FLAGS) -fno-inline" CXXFLAGS="$(SANITIZED_FLAGS) -fno-inline" \
+	  PYTHONPATH=build/tools $(BIN)/python setup.py --quiet build_ext --force \
+	  --build-lib $(@D) --build-temp $(@D)/objects
+	touch $@
+
+# libFuzzer is guided by counters that only clang can add.
+build/fuzz/objects/%.o: csrc/%.cpp | build/tools
+	mkdir -p $(@D)
+	$(FUZZ_CXX) -std=c++17 -O1 -fPIC -fvisibility=hidden -MMD -MP -Icsrc $(SANITIZED_FLAGS) \
+	  -fno-sanitize=function -Wno-pass-failed -fsanitize=fuzzer-no-link -c $< -o $@ \
+	  $$(PYTHONPATH=build/tools $(BIN)/python -m pybind11 --includes)
+-include $(FUZZ_OBJECTS:.o=.d)
+
+build/fuzz/foldedtensor/_C.so: $(FUZZ_OBJECTS)
+	mkdir -p $(@D)
+	$(FUZZ_CXX) -shared $^ -o $@
+
+build/fuzz/tools: | .venv/built
+	$(BIN)/python -m pip install --quiet --target $@ atheris==3.0.0
+
+build/tools: | .venv/built
+	$(BIN)/python -m pip install --quiet --target $@ "setuptools>=77" "pybind11>=3.0"
 
 # It has our import name, so it gets a folder of its own.
 $(OLD_RELEASE): | .venv/torch

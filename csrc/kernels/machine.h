@@ -16,13 +16,20 @@ struct Machine {
 };
 
 // `flatten` inlines the whole kernel, which is thereby compiled once for each instruction set.
+// Sanitized builds go without it, since they would take several times as long to compile.
+#ifdef FOLDED_SANITIZED
+#define FOLDED_WHOLE noinline
+#else
+#define FOLDED_WHOLE noinline, flatten
+#endif
+
 // A kernel takes what its loops read by value, so that stores cannot be thought to change it.
-#define FOLDED_RUNNER(name, ...)                                                                \
-  template <class Kernel>                                                                       \
-  __attribute__((noinline, flatten, ##__VA_ARGS__)) void name(const Kernel& kernel, Index from, \
-                                                              Index to) {                       \
-    Kernel local = kernel;                                                                      \
-    local(from, to);                                                                            \
+#define FOLDED_RUNNER(name, ...)                                                           \
+  template <class Kernel>                                                                  \
+  __attribute__((FOLDED_WHOLE, ##__VA_ARGS__)) void name(const Kernel& kernel, Index from, \
+                                                         Index to) {                       \
+    Kernel local = kernel;                                                                 \
+    local(from, to);                                                                       \
   }
 FOLDED_RUNNER(run_baseline)
 #ifdef __x86_64__
@@ -30,6 +37,7 @@ FOLDED_RUNNER(run_avx2, target("avx2,fma"))
 FOLDED_RUNNER(run_avx512, target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"))
 #endif
 #undef FOLDED_RUNNER
+#undef FOLDED_WHOLE
 
 template <class Kernel>
 void run_vectorised(const Kernel& kernel, Index from, Index to) {
