@@ -13,7 +13,8 @@ from foldedtensor.summary import Summary
 PAGE = Path(__file__).with_suffix(".md")
 SECTIONS = {
     "Building": "as_folded_tensor FoldedTensor FoldedTensorLayout Summary Windows",
-    "Functions": "cat align_tensors sort_batch_by_length flatten_tensors unflatten_tensors flat_dot",
+    "Functions": "cat align_tensors sort_batch_by_length",
+    "Vectors": "flatten_tensors unflatten_tensors flat_dot",
     "Collating": "fold_collate Field Spans Batch tokenize_words",
     "Transforms": "Refold Pool PoolSpans SortByLength Pack",
     "Datasets": "ArrowDataset fold_map TokenBudgetSampler",

@@ -1,4 +1,4 @@
-"""The C++ extension. Tensors cross as DLPack capsules, contiguous and on the CPU."""
+"""The C++ extension. Tensors cross as DLPack capsules, on the CPU; see `native.lend`."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -96,6 +96,7 @@ class Linear(enum.Enum):
     CHOSEN = ...
 
 def limit_vectors(widest: str, /) -> str: ...
+def borrow(tensor: Any, geometry: Geometry | int | None, /) -> _Capsule | None: ...
 def move_rows(
     data: _Capsule, source: Geometry | None, target: Geometry, pad: bytes, threads: int, /
 ) -> _Capsule: ...

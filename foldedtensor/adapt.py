@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .arrow import as_rows, require_room
 from .carrier import Carrier, parts
@@ -112,9 +113,10 @@ def _adapt_tensor(tensor: Tensor, wants_numbers: bool) -> Any:
         return _rows_of_nested(tensor)
     if not wants_numbers:
         return list(tensor.unbind()) if tensor.ndim else ...
-    if tensor.is_cpu and not tensor.requires_grad:
+    is_dual = forward_ad._current_level >= 0
+    if tensor.is_cpu and not tensor.requires_grad and not is_dual:
         return lend(tensor), tensor, False
-    live = not tensor.is_cpu or torch.is_grad_enabled()
+    live = not tensor.is_cpu or torch.is_grad_enabled() or is_dual
     # A live one is joined in later, and a view keeps the shape that it has now.
     tensor = tensor.view_as(tensor) if live else tensor
     return lend(tensor.detach().cpu()), tensor, live

@@ -29,7 +29,7 @@ def as_integers(values: Any, name: str) -> Integers:
         raise ValueError(f"{name} must hold 64-bit integers, but holds {array.dtype}")
     if array.size and array.dtype == np.uint64 and array.max() >= 2**63:
         raise ValueError(f"{name} holds {array.max()}, which int64 cannot hold")
-    return array.astype(np.int64, order="C", copy=False)
+    return array.astype(np.int64, order="C", copy=not array.flags.aligned)
 
 
 class Structure:
@@ -53,8 +53,10 @@ class Structure:
     def extend(outer: Structure | None, lengths: Any) -> Structure:
         """`outer` with one more dim, given one length per innermost item of it."""
         depth = 0 if outer is None else outer.depth
-        array = as_integers(lengths, f"lengths[{depth}]")
-        if array.ndim != 1:
+        # NumPy would walk all of a nested list, however often it repeats its rows.
+        first = lengths[0] if isinstance(lengths, list | tuple) and lengths else None
+        is_nested = isinstance(first, list | tuple)
+        if is_nested or (array := as_integers(lengths, f"lengths[{depth}]")).ndim != 1:
             raise ValueError(f"lengths[{depth}] must be a flat list of lengths")
         core = _C.Structure(None if outer is None else outer.core, array)
         return Structure(core, depth + 1, outer)

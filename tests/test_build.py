@@ -14,6 +14,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 from foldedtensor import FoldedTensor, FoldedTensorLengths
 from foldedtensor import as_folded_tensor as F
@@ -236,6 +237,12 @@ def test_tensors_keep_their_graph():
     assert x.to_nested_lists() == [[[2, 2], [2, 2]], [[5, 6]], [[3, 3]]]
     (x * x).sum().backward()
     assert (a.grad.unique().tolist(), b.grad.unique().tolist()) == ([8], [18])
+
+
+def test_tensors_keep_their_tangents():
+    with forward_ad.dual_level():
+        x = F([forward_ad.make_dual(torch.ones(2), torch.tensor([3.0, 4.0])), [5]])
+        assert forward_ad.unpack_dual(x.as_tensor()).tangent.tolist() == [[3, 4], [0, 0]]
 
 
 def test_lazily_negated_and_conjugated_tensors():

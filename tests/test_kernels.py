@@ -4,10 +4,13 @@ import multiprocessing
 
 import pytest
 import torch
+from hypothesis import given
 
 from foldedtensor import as_folded_tensor as F
-from foldedtensor import kernels
+from foldedtensor import cat, kernels
 from foldedtensor.ops.pool import MODES
+
+from . import reference as ref
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 NAMED = ["var", "std", "logsumexp", "softmax", "log_softmax", "cumsum", "argmax", "any", "all"]
@@ -91,3 +94,28 @@ def test_a_tensor_whose_storage_was_freed_is_refused():
     x.untyped_storage().resize_(0)
     with pytest.raises((ValueError, RuntimeError), match="storage"):
         x.pool(0)
+
+
+STRIDED = {
+    "time-major": lambda x: x.transpose(0, -2).contiguous().transpose(0, -2),
+    "some features": lambda x: torch.cat([x, -x, x[..., :3]], -1)[..., : x.shape[-1]],
+    "expanded": lambda x: x[:1].expand(x.shape),
+    "overlapping": lambda x: x.as_strided(x.shape, [1] * x.ndim),
+}
+
+
+@pytest.mark.parametrize("kind", STRIDED)
+@given(ref.cases(least_depth=2))
+def test_strided_rows_are_read_where_they_lie(kind, case):
+    like = case.tensor()
+    data = torch.randn(*like.shape, 21, generator=torch.Generator().manual_seed(0))
+    strided = like.with_data(STRIDED[kind](data))
+    for operation in (
+        lambda x: x.refold(-1, pad_value=1),
+        lambda x: x.refold(0, -1, pad_value=1),
+        lambda x: x.pool(0),
+        lambda x: x.pool(-2, "max"),
+        lambda x: x.flip(case.names[-1]),
+        lambda x: cat([x, x], case.names[1]),
+    ):
+        assert torch.equal(operation(strided), operation(strided.contiguous()))

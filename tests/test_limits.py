@@ -102,6 +102,9 @@ SPANS = "fold_collate({'x': Spans(('a', 'b'), 'c'), 'y': ('a', 'c')})"
         "discovered([{'x': [0] * M}] * M)",
         "discovered([{'x': one.expand(M, M)}])",
         "discovered([{'x': torch.ones(M)}] * M)",
+        "discovered([{'x': range(K * M)}] * K)",
+        "discovered([{'x': shared([], K, K, K)}] * K)",
+        "discovered([{'x': shared({'y': 1}, K, K, K)}] * K)",
     ],
 )
 def test_a_few_samples_that_stand_for_too_much(call, refusal):
@@ -110,6 +113,7 @@ def test_a_few_samples_that_stand_for_too_much(call, refusal):
 
 
 UNEVEN = "[[0] * M] + [[]] * M"
+EXPANDED = "F(one.expand(M, M), None, ('a', 'b'), lengths=[[M], [M] + [0] * (M - 1)])"
 
 
 @linux_only
@@ -123,6 +127,7 @@ UNEVEN = "[[0] * M] + [[]] * M"
         ("F([[1]] * 4, full_names=('a', 'b')).refold(pad_to={'b': M * M})", 1),
         ("F([[1]] * 4, full_names=('a', 'b')).refold(pad_to={'b': 2**62})", 1),
         ("fold_collate({'x': ('a', 'b')}, pad_to_multiple_of=2**63 - 1)([{'x': [1, 2]}])", 2),
+        (f"{EXPANDED}.mask", 10**6),
     ],
 )
 def test_too_much_padding_names_the_dim_and_the_way_out(call, longest, refusal):
@@ -138,6 +143,8 @@ def test_too_much_padding_names_the_dim_and_the_way_out(call, longest, refusal):
         ("F([np.empty((2**62, 0), bool)] * 4, (0, 1, 2))", "its size does not fit in 64 bits"),
         ("F(one, lengths=[[2], [2**62] * 2])", "the total overflows 64 bits"),
         ("F(one.expand(M * M), lengths=[[M * M]]).indexer", "MemoryError: it needs"),
+        ("F(one, lengths=[shared(0, M, M)])", "lengths[0] must be a flat list"),
+        (f"{EXPANDED}.refold('b')", "MemoryError: a tensor of shape (1000000, 1000000)"),
     ],
 )
 def test_other_sizes_beyond_reach(call, message, refusal):

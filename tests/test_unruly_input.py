@@ -290,6 +290,11 @@ def test_arrays_in_any_arrangement(arrange, stored, dtype):
     assert F(array, lengths=[[len(array)]], dtype=dtype).tolist() == array.tolist()
 
 
+def test_unaligned_lengths():
+    x = F(torch.arange(3), (1,), lengths=[[2], unaligned(np.array([1, 2]))])
+    assert x.to_nested_lists() == [[0], [1, 2]]
+
+
 def test_an_array_of_objects_that_holds_itself():
     array = np.empty(1, object)
     array[0] = array
@@ -317,6 +322,19 @@ def test_a_folded_tensor_whose_data_is_resized(shape):
             use()
 
 
+@pytest.mark.parametrize("part", [slice(None), slice(5, None), slice(1, None, 2)])
+@pytest.mark.parametrize("size", [0, 4, 4 * 99])
+def test_a_tensor_whose_storage_is_shrunk(part, size):
+    tensor = torch.ones(100)[part]
+    x = F(tensor, (1,), SW, lengths=[[2], [len(tensor) - 1, 1]])
+    tensor.untyped_storage().resize_(size)
+    with raises("data[0] cannot be read: the tensor's storage has been freed or shrunk"):
+        F([tensor])
+    for use in (lambda: x.refold(SW), lambda: x.pool("s"), lambda: x.softmax("w")):
+        with raises("the tensor's storage has been freed or shrunk"):
+            use()
+
+
 def test_a_tensor_that_is_resized_after_it_was_read():
     tensor = torch.ones(3)
     x = F([tensor, [calls("__index__", lambda: tensor.resize_(10**6), 2)]])
@@ -326,6 +344,13 @@ def test_a_tensor_that_is_resized_after_it_was_read():
 def jagged(offsets, lengths=None):
     lengths = lengths and torch.tensor(lengths)
     return torch.nested.nested_tensor_from_jagged(torch.arange(4), torch.tensor(offsets), lengths)
+
+
+@pytest.mark.parametrize("offsets", [[0, 3, 1, 4], [-1, 2, 4], [-3, -1], [0, 2, 9]])
+def test_damaged_jagged_offsets(offsets):
+    for data, dims in ((jagged(offsets), None), (jagged(offsets), (1,)), ([jagged(offsets)], None)):
+        with raises("the offsets of a jagged tensor must increase within its 4 values"):
+            F(data, dims)
 
 
 def test_a_jagged_tensor_inside_a_list():

@@ -9,11 +9,6 @@ namespace {
 
 Index parents_of(const Structure& structure) { return structure.offsets().size() - 1; }
 
-Index checked_sum(Index a, Index b) {
-  if (__builtin_add_overflow(a, b, &a)) throw TooLarge("a length does not fit in 64 bits");
-  return a;
-}
-
 Structure::Pointer with_lengths(Structure::Pointer outer, const Array<Index>& lengths) {
   return Structure::extend(std::move(outer), lengths.data(), lengths.size());
 }
@@ -40,7 +35,7 @@ class Picks::Builder {
   Builder(std::vector<Index> sizes, Index most_runs, Index step = 1) : joins_(step == 1) {
     picks_.sizes_ = std::move(sizes);
     picks_.step_ = step;
-    next_ = picks_.runs_.reserve(checked_sum(most_runs, 1));
+    next_ = picks_.runs_.reserve(folded::add(most_runs, 1));
   }
 
   // It drops an empty run, and extends the last one if it can, without a branch on either.
@@ -167,7 +162,7 @@ Picks Picks::joined(const Sources& old) {
     for (size_t source = 0; source < old.size(); ++source) {
       const Index* bounds = old[source]->offsets().data() + parent;
       picks.add(bounds[0], bounds[1] - bounds[0], source);
-      lengths[parent] = checked_sum(lengths[parent], bounds[1] - bounds[0]);
+      lengths[parent] = add(lengths[parent], bounds[1] - bounds[0]);
     }
   }
   return picks.finish(with_lengths(old[0]->outer(), lengths));
@@ -190,7 +185,7 @@ std::pair<Picks, Picks> Picks::windows(Structure::Pointer old, int dim, Index bo
   }
   const SharedOffsets shared = old->compose(dim, old->depth() - 1);
   const Index *offsets = shared->data(), items = shared->size() - 1;
-  const Index extra = checked_sum(prefix, suffix);
+  const Index extra = add(prefix, suffix);
   Index count = items;
   for (Index item = 0; item < items; ++item) {
     const Index beyond = offsets[item + 1] - offsets[item] - body;
@@ -210,8 +205,8 @@ std::pair<Picks, Picks> Picks::windows(Structure::Pointer old, int dim, Index bo
       if (extra) cut.add(0, prefix, 1);
       cut.add(begin, length);
       if (extra) cut.add(prefix, suffix, 1);
-      widths[window] = checked_sum(length, extra);
-      const Index start = std::exchange(written, checked_sum(written, widths[window++]));
+      widths[window] = add(length, extra);
+      const Index start = std::exchange(written, add(written, widths[window++]));
       merge.add(start + prefix + skipped, (left > body ? step + handover : left) - skipped);
       if (left <= body) break;
     }
@@ -297,8 +292,7 @@ void Picks::require(const std::vector<Placement>& sources) const {
 Tensor picked_positions(const Picks& picks, const std::vector<Placement>& sources) {
   picks.require(sources);
   std::vector<Index> starts = {0};
-  for (const Placement& source : sources)
-    starts.push_back(checked_sum(starts.back(), source.cells()));
+  for (const Placement& source : sources) starts.push_back(add(starts.back(), source.cells()));
   Tensor result(dtype_of<Index>(), {picks.count()});
   each_piece(picks, sources, Placement(picks.count()), 0, picks.count(),
              [&, out = result.as<Index>(), step = picks.step()](Index source, Index from, Index to,

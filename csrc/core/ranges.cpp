@@ -85,30 +85,36 @@ Ranges Ranges::of_coordinates(const Structure& structure, const std::vector<int>
   }
 
   const FirstLeaf first_leaf(structure, dims.back());
-  const auto locate = [&](const View& coordinates, const char* name, Index range) {
-    Index item = 0;
-    for (Index k = 0; k < depth; ++k) {
-      const Index start = (*levels[k])[item], length = (*levels[k])[item + 1] - start;
-      const Index rank = coordinates.as<Index>()[k * count + range];
-      // Only the last coordinate is a bound, which may point past the last item.
-      if (rank < 0 || rank > length || (rank == length && k + 1 < depth)) {
-        throw std::out_of_range(name + ("[" + to_string(k) + "] is ") + to_string(rank) +
-                                " for range " + to_string(range) + ", but dim " +
-                                to_string(dims[k]) + " has " + to_string(length) + " items there");
+  // One dim after the other, which keeps each loop short.
+  const auto locate = [&](const Index* ranks, const char* name) {
+    Offsets items(count);
+    std::fill_n(items.data(), count, 0);
+    for (Index k = 0; k < depth; ++k, ranks += count) {
+      const Index* offsets = levels[k]->data();
+      for (Index range = 0; range < count; ++range) {
+        const Index start = offsets[items[range]], length = offsets[items[range] + 1] - start;
+        const Index rank = ranks[range];
+        // Only the last coordinate is a bound, which may point past the last item.
+        if (rank < 0 || rank > length - (k + 1 < depth)) {
+          throw std::out_of_range(name + ("[" + to_string(k) + "] is ") + to_string(rank) +
+                                  " for range " + to_string(range) + ", but dim " +
+                                  to_string(dims[k]) + " has " + to_string(length) +
+                                  " items there");
+        }
+        items[range] = start + rank;
       }
-      item = start + rank;
     }
-    return first_leaf(item);
+    return items;
   };
-
-  Offsets first(count), last(count);
+  const Index *from = begins.as<Index>(), *to = ends.as<Index>();
+  Offsets first = locate(from, "begins"), last = locate(to, "ends");
   for (Index range = 0; range < count; ++range) {
-    first[range] = locate(begins, "begins", range);
-    last[range] = locate(ends, "ends", range);
+    // The same item may end one parent and start the next, and then only the coordinates differ.
     Index ahead = 0;
-    for (Index at = range; at < depth * count && ahead == 0; at += count) {
-      ahead = ends.as<Index>()[at] - begins.as<Index>()[at];
+    for (Index at = (depth - 1) * count + range; at >= 0; at -= count) {
+      ahead = to[at] != from[at] ? to[at] - from[at] : ahead;
     }
+    first[range] = first_leaf(first[range]), last[range] = first_leaf(last[range]);
     if (ahead < 0 || last[range] < first[range]) {
       throw std::invalid_argument("range " + to_string(range) + " ends before it begins");
     }

@@ -1,4 +1,4 @@
-// Contiguous CPU tensors: borrowed inputs and owned results.
+// CPU tensors: borrowed inputs and owned results.
 #pragma once
 
 #include <vector>
@@ -26,6 +26,8 @@ struct View {
   char* data;
   DType dtype;
   Shape shape;
+  // In elements; none if it is contiguous. Only code that uses `strided.h` is given any.
+  Shape strides = {};
 
   template <class T>
   T* as() const {

@@ -14,7 +14,8 @@ struct Block {
   Index range, length;  // Its range, and how many leaves that has.
   Index rank;           // Of the first row, in the range.
 
-  Index ahead;  // In bytes, from these rows to those that are read a little later.
+  Index stride;  // From one row to the next.
+  Index ahead;   // In bytes, from these rows to those that are read a little later.
 
   // Reading tile by tile hides the stream from the processor's own prefetching.
   template <class Tile>
@@ -22,6 +23,10 @@ struct Block {
     for (Index byte = 0; tile >= 64 && byte < Index(tile * sizeof(T)); byte += 64) {
       __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(tile_start) + ahead + byte));
     }
+  }
+  template <class Width>
+  const T* row(Index r, Width) const {
+    return rows + r * (std::is_same_v<Width, Fixed<1>> ? 1 : stride);
   }
   bool first() const { return rank == 0; }
   bool last() const { return rank + count == length; }
@@ -32,6 +37,7 @@ template <class T, class Out, class Width, class Make>
 void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor& result,
                    Make make) {
   const T* in = data.as<T>();
+  const RowReader input(data, pooling.source.shape());
   Out* out = result.as<Out>();
   const Index *begins = pooling.ranges.begins(), *ends = pooling.ranges.ends();
   const Index most = width >= 64 ? 64 / Index(sizeof(T)) : 256;
@@ -45,7 +51,7 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
       const Index begin = begins[range], end = ends[range], length = end - begin;
       // Finding a few single values would cost more than reducing them.
       if (std::is_same_v<Width, Fixed<1>> && dense && length > 0 && length <= most) {
-        reducer.add(Block<T>{in + begin, length, range, length, 0, 0}, writer.take(range, 1));
+        reducer.add(Block<T>{in + begin, length, range, length, 0, 1, 0}, writer.take(range, 1));
         continue;
       }
       Out* row = writer.row(range);
@@ -54,7 +60,7 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
         reducer.empty(range);
       }
       for (Index leaf = begin; leaf < end;) {
-        const T* rows = in + reader.seek(leaf) * width;
+        const T* rows = reinterpret_cast<const T*>(input.at(reader.seek(leaf)));
         const Index count = std::min(std::min(reader.end(), end) - leaf, most);
         const Index bytes = width * sizeof(T);
         Index ahead = std::max<Index>(count * bytes, 8192);
@@ -62,7 +68,7 @@ void reduce_blocks(const View& data, const Pooling& pooling, Width width, Tensor
         if (jumps && leaf + count == end && range + 2 < stop) {
           ahead = (begins[range + 2] - leaf) * bytes;
         }
-        reducer.add(Block<T>{rows, count, range, length, leaf - begin, ahead}, row);
+        reducer.add(Block<T>{rows, count, range, length, leaf - begin, input.stride(), ahead}, row);
         leaf += count;
       }
     }

@@ -1,9 +1,7 @@
 // Writing rows of any dtype, and the padding between them.
 #pragma once
 
-#include <string_view>
-
-#include "core/placement.h"
+#include "kernels/rows.h"
 
 namespace folded {
 
@@ -31,8 +29,9 @@ class ByteWriter {
 
   void finish() { fill(limit_); }
 
-  // It may read up to `from_limit`.
-  void copy(char* to, const char* from, Index rows, const char* from_limit) const {
+  // `rows` rows that are `stride` bytes apart. It may read up to `from_limit`.
+  void copy(char* to, const char* from, Index stride, Index rows, const char* from_limit) const {
+    if (stride != row_) return copy_strided(to, row_, from, stride, rows, row_);
     if (rows * row_ <= kBlock && limit_ - to >= kBlock && from_limit - from >= kBlock) {
       std::memcpy(to, from, kBlock);
     } else {
@@ -67,8 +66,7 @@ inline void require_pad_of(DType dtype, std::string_view pad) {
 // Calls `function(block)` with a constant size of block that suits runs of up to these bytes.
 template <class Function>
 void with_block(Index bytes, Function&& function) {
-  bytes <= 32 ? function(std::integral_constant<Index, 32>{})
-              : function(std::integral_constant<Index, 128>{});
+  bytes <= 32 ? function(Fixed<32>{}) : function(Fixed<128>{});
 }
 
 // Rows that were just written are in this core's cache, so a copy gains from threads only late.

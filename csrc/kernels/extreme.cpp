@@ -66,9 +66,10 @@ struct Finder {
       }
       for (Index r = block.first(); r < block.count; ++r) {
         const int32_t rank = block.rank + r;
-        block.prefetch(row + r * width, tile);
+        row = block.row(r, width) + at;
+        block.prefetch(row, tile);
         FOLDED_LANES(i, tile) {
-          const Value value = row[r * width + i];
+          const Value value = row[i];
           const bool better = beats(value, best[i]);
           best[i] = better ? value : best[i];
           ranks[i] = better ? rank : ranks[i];

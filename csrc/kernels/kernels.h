@@ -6,6 +6,7 @@
 
 #include "core/picks.h"
 #include "core/ranges.h"
+#include "core/strided.h"
 
 namespace folded {
 

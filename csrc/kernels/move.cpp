@@ -1,6 +1,4 @@
 #include "kernels/bytes.h"
-#include "kernels/kernels.h"
-#include "kernels/machine.h"
 
 namespace folded {
 
@@ -15,20 +13,24 @@ Tensor move_rows(const View& data, const Placement& source, const Placement& tar
   if (product(result.shape) == 0) return result;
 
   const Index row = product(features) * data.dtype.size();
-  const char *const in = data.data, *const in_limit = in + source.cells() * row;
+  const RowReader in(data, source.shape());
+  const bool is_one_run = source.is_dense() && (data.strides.empty() || source.shape().size() == 1);
   char* const out = result.data;
   with_block(std::min(source.shape().back(), target.shape().back()) * row, [&](auto block) {
     const auto kernel = [=, &source, &target](Index leaf, Index end) {
       ByteWriter<block> writer(out, row, pad, target.share(leaf, end));
+      const auto copy = [&](char* to, Index from, Index count) {
+        if (count) writer.copy(to, in.at(from), in.stride_bytes(), count, in.limit());
+      };
       if (target.is_dense()) {
         return source.each_run(leaf, end, [&](Index from, Index first, Index count) {
-          writer.copy(out + first * row, in + from * row, count, in_limit);
+          copy(out + first * row, from, count);
         });
       }
       const auto write = [&](Index to, Index from, Index count) {
-        writer.copy(writer.take(to, count), in + from * row, count, in_limit);
+        copy(writer.take(to, count), from, count);
       };
-      if (source.is_dense()) {
+      if (is_one_run) {
         target.each_run(leaf, end, write);
       } else {
         Placement::Cursor reader(source);

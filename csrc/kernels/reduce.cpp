@@ -48,7 +48,7 @@ struct Summer {
         }
       }
       for (; r < block.count; ++r) {
-        row += width;
+        row = block.row(r, width) + at;
         block.prefetch(row, tile);
         FOLDED_LANES(i, tile) sums[i] += term(r, i);
       }
@@ -91,7 +91,7 @@ struct Chooser {
     for (Index i = 0; i < width; ++i) {
       const Index row = ranks[block.range * width + i] - block.rank;
       if (row >= 0 && row < block.count) {
-        out[i] = block.rows[row * width + i];
+        out[i] = block.row(row, width)[i];
       } else if (block.first()) {
         out[i] = T(0.0f);
       }

@@ -30,9 +30,6 @@ void with_real_type(DType dtype, Function&& function) {
   with_type_among<float, double, BFloat16, Float16, int64_t, int32_t, uint8_t>(dtype, function);
 }
 
-template <Index N>
-using Fixed = std::integral_constant<Index, N>;
-
 // Calls `function(width)`, with a constant for rows of one value, whose loops then vanish.
 template <class Function>
 void with_width(Index width, Function&& function) {

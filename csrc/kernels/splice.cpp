@@ -1,21 +1,7 @@
 #include "kernels/bytes.h"
-#include "kernels/rows.h"
 
 namespace folded {
 namespace {
-
-// Rows that are `step` apart in `from`, and `to_step` apart in `to`.
-void copy_strided(char* to, Index to_step, const char* from, Index step, Index count, Index row) {
-  const auto copy = [=](auto size) {
-    for (Index at = 0; at < count; ++at) {
-      std::memcpy(to + at * to_step * size, from + at * step * size, size);
-    }
-  };
-  row == 4   ? copy(Fixed<4>{})
-  : row == 8 ? copy(Fixed<8>{})
-  : row == 1 ? copy(Fixed<1>{})
-             : copy(row);
-}
 
 void require_target(const Splicing& splicing) {
   splicing.picks.require(splicing.sources);
@@ -41,8 +27,9 @@ struct Accumulator {
     if (step == -1 && from - count >= reached - 1) {
       zero_up_to(from - count + 1);
       reached = from + 1;
-      return copy_strided(reinterpret_cast<char*>(out + from * width), -1,
-                          reinterpret_cast<const char*>(rows), 1, count, width * sizeof(T));
+      const Index row = width * sizeof(T);
+      return copy_strided(reinterpret_cast<char*>(out + from * width), -row,
+                          reinterpret_cast<const char*>(rows), row, count, row);
     }
     if (step != 1) {
       zero_up_to(std::max(from, from + (count - 1) * step) + 1);
@@ -84,22 +71,22 @@ Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::stri
   const Shape features = data[0].features(sources[0].shape());
   Tensor result(dtype, joined(target.shape(), features));
   const Index row = product(features) * dtype.size(), step = splicing.picks.step();
-  std::vector<std::pair<const char*, const char*>> bounds;
+  std::vector<RowReader> readers;
   for (size_t at = 0; at < sources.size(); ++at) {
     data.at(at).require(dtype, joined(sources[at].shape(), features));
-    bounds.emplace_back(data[at].data, data[at].data + sources[at].cells() * row);
+    readers.emplace_back(data[at], sources[at].shape());
   }
   if (product(result.shape) == 0) return result;
 
   with_block(row * 4, [&](auto block) {
-    const auto kernel = [&, row, step, in = bounds.data()](Index leaf, Index end) {
+    const auto kernel = [&, row, step, in = readers.data()](Index leaf, Index end) {
       ByteWriter<2 * block> writer(result.data, row, pad, target.share(leaf, end));
       each_piece(splicing.picks, sources, target, leaf, end,
                  [&](Index source, Index position, Index to, Index count) {
-                   const char* from = in[source].first + position * row;
-                   char* at = writer.take(to, count);
-                   if (step == 1) return writer.copy(at, from, count, in[source].second);
-                   copy_strided(at, 1, from, step, count, row);
+                   const RowReader& from = in[source];
+                   const Index stride = (count > 1 ? step : 1) * from.stride_bytes();
+                   writer.copy(writer.take(to, count), from.at(position), stride, count,
+                               from.limit());
                  });
       writer.finish();
     };

@@ -263,7 +263,14 @@ void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
 
 void ArrowWalk::visit_pair(const Step (&steps)[2], const Data* const (&data)[2], Index begin,
                            Index end) {
-  column_.add_lists(steps[0].place.depth - 1, 2, 1, true);
+  const Walker::Place place{steps[0].place.depth - 1, steps[0].place.step};
+  const auto is_null = [](const Data& bounds, Index at) {
+    return at >= 0 && at < bounds.length && arrow::next_null(bounds, at, at + 1) == at;
+  };
+  if (is_null(*data[0], begin) && is_null(*data[1], end)) {
+    return walker_.visit_missing(place, "is None");
+  }
+  column_.add_lists(place.depth, 2, 1, true);
   at_rank(0, [&] { visit(&steps[0], *data[0], begin, begin + 1); });
   at_rank(1, [&] { visit(&steps[1], *data[1], end, end + 1); });
 }

@@ -23,8 +23,9 @@ template <class Real>
 float round_to_odd(Real value) {
   const float near = float(value);
   const auto bits = bit_cast<uint32_t>(near);
-  if (Real(near) == value || value != value || bits & 1) return near;
-  return bit_cast<float>(std::abs(Real(near)) < std::abs(value) ? bits + 1 : bits - 1);
+  // Whether it is inexact and even is a matter of chance, so there is no branch on that.
+  const uint32_t moves = (Real(near) != value) & (value == value) & ~bits & 1;
+  return bit_cast<float>(bits + moves * (std::abs(Real(near)) < std::abs(value) ? 1 : -1));
 }
 
 // The same for an integer that a double cannot hold: its low bits become one that is set if any is.

@@ -1,4 +1,5 @@
 // How the walker reads numbers, arrays and tensors.
+#include "core/strided.h"
 #include "loader/walker.h"
 #include "python/dlpack.h"
 
@@ -6,15 +7,25 @@ namespace folded {
 namespace {
 
 struct ArrayTypes {
-  py::object array, scalar, tensor, numel;
+  py::object array, scalar, tensor, numel, requires_grad, forward_ad, dual_level;
 };
+
+py::object interned(const char* name) {
+  return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(name));
+}
 
 const ArrayTypes& array_types() {
   PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<ArrayTypes> types;
   const auto import = [] {
     const auto numpy = py::module_::import("numpy");
     const py::object tensor = py::module_::import("torch").attr("Tensor");
-    return ArrayTypes{numpy.attr("ndarray"), numpy.attr("generic"), tensor, tensor.attr("numel")};
+    return ArrayTypes{numpy.attr("ndarray"),
+                      numpy.attr("generic"),
+                      tensor,
+                      tensor.attr("numel"),
+                      interned("requires_grad"),
+                      py::module_::import("torch.autograd.forward_ad"),
+                      interned("_current_level")};
   };
   return types.call_once_and_store_result(import).get_stored();
 }
@@ -162,6 +173,37 @@ bool Walker::visit_numpy(py::handle item, Place place) {
   PyBuffer_Release(&buffer);
   open_array(scalar_dtype_, {}, place.depth);
   add_array({value, scalar_dtype_, {}}, item);
+  return true;
+}
+
+// A tensor that has no graph and needs no copy is read without a call of Python.
+bool Walker::visit_plain_tensor(py::handle item, Place place) {
+  const ArrayTypes& types = array_types();
+  if (!py::type::handle_of(item).is(types.tensor) ||
+      py::getattr(item, types.requires_grad).ptr() == Py_True ||
+      py::getattr(types.forward_ad, types.dual_level).cast<int>() >= 0) {
+    return false;
+  }
+  py::object capsule;
+  try {
+    // An expanded tensor can be of any length, which is for the slower way to refuse.
+    capsule = borrow(item, [](const View& view) {
+      return view.shape.size() == 1 && view.shape[0] < kBetweenPauses;
+    });
+  } catch (const std::invalid_argument&) {
+    return false;  // `adapt` meets the same fault, and gives it a path.
+  }
+  if (capsule.is_none()) return false;
+  View view = strided_view_of(capsule);
+  with_type(view.dtype, [](auto) {});
+  if (!open_array(view.dtype, view.shape, place.depth)) return true;
+  Array<char> gathered;
+  if (const Index size = view.dtype.size(); !view.strides.empty()) {
+    gathered = Array<char>(view.shape[0] * size);
+    copy_strided(gathered.data(), size, view.data, view.strides[0] * size, view.shape[0], size);
+    view.data = gathered.data();
+  }
+  add_array(view, item);
   return true;
 }
 

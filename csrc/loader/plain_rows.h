@@ -36,6 +36,25 @@ inline void prefetch_successors(const void* object) {
   __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
 }
 
+// The value under a string in a small dict, or null. A lookup by hash could call the `__eq__` of
+// another kind of key.
+inline PyObject* find_plainly(PyObject* record, PyObject* key) {
+  if (!PyDict_CheckExact(record) || PyDict_GET_SIZE(record) > 16 || !PyUnicode_CheckExact(key)) {
+    return nullptr;
+  }
+  prefetch_successors(record);
+  PyObject *own, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(record, &at, &own, &value);) {
+    if (own == key) return value;
+    if (!PyUnicode_CheckExact(own)) return nullptr;
+    if (PyUnicode_GET_LENGTH(own) == PyUnicode_GET_LENGTH(key) &&
+        PyUnicode_Compare(own, key) == 0) {
+      return value;
+    }
+  }
+  return nullptr;
+}
+
 template <class T>
 class PlainRows {
  public:
@@ -48,6 +67,17 @@ class PlainRows {
   // Returns how many of the items it read.
   Index read_values(PyObject* const* items, Index count) const {
     const Index done = read_row(items, count, reserve(count));
+    column_.bytes().commit(done * sizeof(T));
+    return done;
+  }
+
+  // The same for the values that dicts have under `key`.
+  Index read_records(PyObject* const* records, Index count, PyObject* key) const {
+    T* const out = reserve(count);
+    Index done = 0;
+    for (PyObject* value; done < count; ++done) {
+      if (!(value = find_plainly(records[done], key)) || !read(value, out[done])) break;
+    }
     column_.bytes().commit(done * sizeof(T));
     return done;
   }

@@ -76,7 +76,8 @@ bool Walker::visit_builtin(py::handle item, Place place) {
     visit_missing(place, "is None");
   } else {
     return at_leaves(place) && !objects_ &&
-           (visit_number(item, place.depth) || visit_numpy(item, place));
+           (visit_number(item, place.depth) || visit_plain_tensor(item, place) ||
+            visit_numpy(item, place));
   }
   return true;
 }
@@ -140,15 +141,18 @@ void Walker::visit_items(py::handle list, Index rank, Index stop, Place place) {
 
 Index Walker::read_plain(py::handle list, Index start, Index count, Place place) {
   const int below = column_.leaf_depth() - place.depth;
-  if (below < 1 || below > 2 || count == 0 || !at_leaves(place) || !column_.dtype() || objects_) {
-    return 0;
-  }
+  if (below < 1 || below > 2 || count == 0 || !column_.dtype() || objects_) return 0;
+  const bool in_records = below == 1 && place.step + 1 == steps_;
+  if (!at_leaves(place) && !in_records) return 0;
   PyObject* const* items = PySequence_Fast_ITEMS(list.ptr()) + start;
   const Index before = column_.bytes().size();
   Index done = 0;
   with_type(*column_.dtype(), [&](auto type) {
     const PlainRows<decltype(type)> reader(column_, default_float_);
-    if (below == 1) {
+    if (in_records) {
+      const py::tuple keys = field_.keys[place.step];
+      if (keys.size() == 1) done = reader.read_records(items, count, keys[0].ptr());
+    } else if (below == 1) {
       done = reader.read_values(items, count);
     } else {
       done = reader.read_rows(items, count, column_.level(place.depth + 1),
@@ -190,8 +194,8 @@ py::object Walker::follow_key(py::handle record, size_t& step) const {
 
 // A dict of two numbers is one pair; a dict of two lists is a list of pairs.
 void Walker::visit_pairs(py::handle begins, py::handle ends, Place place) {
-  if (place.depth >= column_.dims()) return visit_list(py::make_tuple(begins, ends), place);
   if (begins.is_none() && ends.is_none()) return visit_missing(place, "is None");
+  if (place.depth >= column_.dims()) return visit_list(py::make_tuple(begins, ends), place);
   const auto items_of = [&](py::handle bounds) {
     py::object items = field_.adapt(bounds, false, false);
     if (py::isinstance<arrow::Rows>(items)) items = items.attr("in_python")();
@@ -215,6 +219,9 @@ void Walker::open_pairs(Index begins, Index ends, Place place) {
 
 void Walker::visit_missing(Place place, const std::string& found) {
   const int depth = place.depth;
+  if (!field_.pair_keys.empty() && depth > column_.dims()) {
+    throw Fault{found + ", but a span needs both of its bounds"};
+  }
   if (!field_.missing) {
     // Objects may be None, and only the whole first reading shows that there are none.
     if (field_.objects_allowed && !column_.settled()) return column_.mark_stale();

@@ -63,6 +63,7 @@ class Walker {
   bool visit_number(py::handle item, int depth);
   void visit_big_int(py::handle item);
   bool visit_numpy(py::handle item, Place place);
+  bool visit_plain_tensor(py::handle item, Place place);
   void visit_tensor(const py::tuple& adapted, Place place);
   bool open_array(DType dtype, const Shape& shape, int depth);
   void add_array(const View& array, py::handle original);

@@ -19,11 +19,10 @@ auto without_gil(Kernel&& kernel) {
 
 // Calls `kernel(data, pooling)`. `plan` is (ranges, source geometry, target geometry).
 template <class Kernel>
-auto over_ranges(py::handle data, const py::tuple& plan, int threads, Kernel&& kernel) {
+auto over_ranges(const View& view, const py::tuple& plan, int threads, Kernel&& kernel) {
   const py::object ranges = plan[0];
   const Placement source = placement_of(plan[1]), target = placement_of(plan[2]);
   const Pooling pooling{ranges.cast<const Ranges&>(), source, target, threads};
-  const View view = view_of(data);
   return without_gil([&] { return kernel(view, pooling); });
 }
 
@@ -37,19 +36,20 @@ auto over_picks(const py::tuple& plan, int threads, Kernel&& kernel) {
   return without_gil([&] { return kernel(splicing); });
 }
 
-std::vector<View> views_of(const py::tuple& capsules) {
+std::vector<View> views_of(const py::tuple& capsules, View (*open)(py::handle)) {
   std::vector<View> views;
-  for (py::handle capsule : capsules) views.push_back(view_of(capsule));
+  for (py::handle capsule : capsules) views.push_back(open(capsule));
   return views;
 }
 
-template <auto kernel>
+template <auto kernel, auto open>
 py::object apply_linear(py::handle data, const py::tuple& plan, Linear map, py::handle operand,
                         int threads) {
   const auto coefficients = operand.is_none() ? std::optional<View>() : view_of(operand);
-  return to_capsule(over_ranges(data, plan, threads, [&](const View& view, const Pooling& pooling) {
-    return kernel(view, pooling, map, coefficients ? &*coefficients : nullptr);
-  }));
+  return to_capsule(
+      over_ranges(open(data), plan, threads, [&](const View& view, const Pooling& pooling) {
+        return kernel(view, pooling, map, coefficients ? &*coefficients : nullptr);
+      }));
 }
 
 // Takes torch's name for the widest instructions to use, and returns those that will be used.
@@ -73,16 +73,23 @@ void bind_kernels(py::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { Machine::forked = true; });
   module.def("limit_vectors", &limit_vectors);
 
+  module.def("borrow", [](py::handle tensor, py::handle geometry) {
+    return borrow(tensor, [geometry](const View& view) {
+      return !geometry.is_none() &&
+             RowReader::can_follow(view, placement_of(geometry).shape().size());
+    });
+  });
+
   module.def("move_rows", [](py::handle data, py::handle source, py::handle target,
                              std::string_view pad, int threads) {
     const Placement to = placement_of(target);
     const Placement from = source.is_none() ? Placement(to.leaves()) : placement_of(source);
-    const View view = view_of(data);
+    const View view = strided_view_of(data);
     return to_capsule(without_gil([&] { return move_rows(view, from, to, pad, threads); }));
   });
 
   module.def("splice", [](py::tuple data, py::tuple plan, std::string_view pad, int threads) {
-    const std::vector<View> views = views_of(data);
+    const std::vector<View> views = views_of(data, strided_view_of);
     return to_capsule(
         over_picks(plan, threads, [&](const Splicing& on) { return splice(views, on, pad); }));
   });
@@ -108,30 +115,30 @@ void bind_kernels(py::module_& module) {
       .value("MEAN", Linear::Mean)
       .value("WEIGHTED", Linear::Weighted)
       .value("CHOSEN", Linear::Chosen);
-  module.def("reduce", &apply_linear<reduce>);
-  module.def("spread", &apply_linear<spread>);
+  module.def("reduce", &apply_linear<reduce, strided_view_of>);
+  module.def("spread", &apply_linear<spread, view_of>);
 
   module.def("per_row", [](const std::string& name, py::tuple operands, py::tuple plan,
                            double option, int threads) {
-    const std::vector<View> inputs = views_of(operands);
-    return to_capsule(over_ranges(operands[0], plan, threads, [&](const View&, const Pooling& on) {
+    const std::vector<View> inputs = views_of(operands, view_of);
+    return to_capsule(over_ranges(inputs.at(0), plan, threads, [&](const View&, const Pooling& on) {
       return per_row(name, inputs, on, option);
     }));
   });
 
   module.def("member_dots", [](py::handle data, py::handle rows, py::tuple plan, int threads) {
     const View other = view_of(rows);
-    return to_capsule(over_ranges(data, plan, threads, [&](const View& view, const Pooling& on) {
-      return member_dots(view, other, on);
-    }));
+    return to_capsule(over_ranges(
+        view_of(data), plan, threads,
+        [&](const View& view, const Pooling& on) { return member_dots(view, other, on); }));
   });
 
   module.def("extreme",
              [](py::handle data, py::tuple plan, bool largest, bool with_ranks, int threads) {
-               auto [values, ranks] =
-                   over_ranges(data, plan, threads, [&](const View& view, const Pooling& on) {
-                     return extreme(view, on, largest, with_ranks);
-                   });
+               auto [values, ranks] = over_ranges(strided_view_of(data), plan, threads,
+                                                  [&](const View& view, const Pooling& on) {
+                                                    return extreme(view, on, largest, with_ranks);
+                                                  });
                return py::make_tuple(to_capsule(std::move(values)),
                                      ranks ? to_capsule(std::move(*ranks)) : py::none());
              });

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -61,7 +62,7 @@ def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> 
 
     steps = key.split(".") if isinstance(key, str) else []
     keys = tuple(
-        tuple(".".join(steps[first : last + 1]) for last in range(first, len(steps)))
+        tuple(sys.intern(".".join(steps[first : last + 1])) for last in range(first, len(steps)))
         for first in range(len(steps))
     )
     is_spans = isinstance(field, Spans)

@@ -34,7 +34,7 @@ class Found(NamedTuple):
 
 def _items(value: Any) -> Sequence[Any] | None:
     """The items of something that the loader takes for a list."""
-    if type(value) is list or type(value) is tuple:
+    if type(value) is list or type(value) is tuple or type(value) is range:
         return value
     if type(value) in (int, float, str, dict) or value is None or _is_dense(value):
         return None
@@ -54,8 +54,18 @@ def _is_dense(value: Any) -> bool:
     )
 
 
-def _first_leaf(value: Any, depth: int = 0) -> tuple[int, Any]:
-    """(levels of lists, first leaf); without a leaf, the deepest level and None."""
+def _distinct(values: list[Any]) -> list[Any]:
+    """A repeated object shows no new field, and a few of them can stand for billions."""
+    return list({id(value): value for value in values}.values())
+
+
+def _first_leaf(value: Any, leafless: dict[Any, Any], depth: int = 0) -> tuple[int, Any]:
+    """(levels of lists, first leaf); without a leaf, the deepest level and None.
+
+    `leafless` remembers the lists that were searched in vain, and keeps them alive.
+    """
+    if leafless and (id(value), depth) in leafless:
+        return leafless[id(value), depth][0], None
     items = _items(value)
     if items is None:
         if _is_dense(value) and 0 in value.shape:
@@ -67,16 +77,17 @@ def _first_leaf(value: Any, depth: int = 0) -> tuple[int, Any]:
         )
     deepest = depth + 1
     for item in items:
-        found, leaf = _first_leaf(item, depth + 1)
+        found, leaf = _first_leaf(item, leafless, depth + 1)
         if leaf is not None:
             return found, leaf
         deepest = max(deepest, found)
+    leafless[id(value), depth] = deepest, value
     return deepest, None
 
 
 def depth_of(value: Any) -> int:
     """How many levels of lists lead to the first leaf."""
-    return _first_leaf(value)[0]
+    return _first_leaf(value, {})[0]
 
 
 def discover(
@@ -86,7 +97,7 @@ def discover(
     if len(values) == 1 and type(values[0]) is Rows:
         yield from _discover_arrow(values[0], path, lists)
         return
-    levels, leaf = _first_leaf(values)
+    levels, leaf = _first_leaf(values, {})
     lists = (*lists, levels - 1)
     if len(path) > _C.MAX_DIMS:
         raise ValueError(
@@ -102,7 +113,7 @@ def discover(
         yield Found(path, lists, 0, "objects")
     else:
         for _ in range(levels - 1):
-            values = [item for value in values for item in _items(value) or ()]
+            values = [item for value in _distinct(values) for item in _items(value) or ()]
         records = [record for record in map(as_record, values) if record is not None]
         keys = {key: None for record in records for key in record}
         if not keys and len(records) < sum(value is not None for value in values):

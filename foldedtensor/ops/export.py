@@ -61,8 +61,14 @@ def from_jagged(nested: Tensor) -> tuple[Tensor, Structure] | None:
     if nested.lengths() is not None:
         return None
     offsets = nested.offsets().cpu().numpy()
+    values = nested.values()
+    if offsets[0] < 0 or offsets[-1] > len(values) or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError(
+            f"the offsets of a jagged tensor must increase within its {len(values)} values, "
+            f"but are {offsets}"
+        )
     structure = Structure.from_lengths([[len(offsets) - 1], np.diff(offsets)])
-    return nested.values()[offsets[0] : offsets[-1]], structure
+    return values[offsets[0] : offsets[-1]], structure
 
 
 def split_leaves(data: Tensor, layout: Layout, dim: int) -> tuple[Tensor, ...]:

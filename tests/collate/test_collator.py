@@ -242,3 +242,21 @@ def test_a_collator_is_stateless(fields):
     assert collate([{"ids": [1]}])["ids"].dtype == torch.int64
     assert pickle.dumps(collate) == before
     assert pickle.loads(before)(ROWS)["ids"].tolist() == [[1, 2], [3, 0]]
+
+
+def test_long_lists_of_dicts_of_any_make():
+    class Key(str):
+        pass
+
+    makes = [
+        lambda v: {"value": v},
+        lambda v: {"other": 0, "".join(["val", "ue"]): v},
+        lambda v: {1: 0, "value": v},
+        lambda v: {Key("value"): v},
+        lambda v: {**{f"val{i}": 0 for i in range(20)}, "value": v},
+    ]
+    values = [[at / 2 if at > 150 else at for at in range(count)] for count in (3, 200, 0, 64)]
+    samples = [{"codes": [makes[int(v) // 70 % 5](v) for v in row]} for row in values]
+    samples += [{"codes": [make(7) for make in makes] + [{"valve": 1}]}]
+    collate = fold_collate({"codes.value": Field(("doc", "code"), missing=-1)})
+    assert collate(samples)["codes.value"].to_nested_lists() == [*values, [7] * 5 + [-1]]

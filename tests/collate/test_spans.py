@@ -2,6 +2,7 @@ import collections
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from foldedtensor import Spans, fold_collate
@@ -78,3 +79,17 @@ def test_spans_that_count_in_sentences_need_sentences():
     assert batch["x"].pool_spans(batch["spans"], over="word").to_nested_lists() == [[[], [3]]]
     with pytest.raises(ValueError, match="of each 'sent'"):
         F([[1, 2, 3]], full_names=("doc", "word")).pool_spans(batch["spans"], over="word")
+
+
+@pytest.mark.parametrize("form", [list, pa.Table.from_pylist])
+def test_missing_never_makes_up_one_bound(form):
+    collate = fold_collate(FIELDS | {"spans": Spans(("doc", "span"), "word", missing=0)})
+
+    def spans(*given):
+        return collate(form([{"x": [[1], [2]], "spans": list(given)}]))["spans"].tolist()
+
+    whole = {"begin": 1, "end": 2}
+    assert spans(whole, {"begin": None, "end": None}) == [[[1, 2], [0, 0]]]
+    for given in ([whole, {"begin": None, "end": 2}], [[1, 2], [None, 2]]):
+        with pytest.raises(ValueError, match=r"spans\[0\]\[1\]\[0\] is None, but a span needs"):
+            spans(*given)

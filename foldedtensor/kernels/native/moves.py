@@ -15,18 +15,25 @@ from ...layout import FoldedTensorLayout as Layout
 from ...padding import Number, encode_pad_value
 
 
-def lend(tensor: Tensor) -> Any:
-    """A capsule over the tensor's values, in row-major order."""
+def lend(tensor: Tensor, geometry: _C.Geometry | int | None = None) -> Any:
+    """A capsule over the tensor's values, in row-major order.
+
+    Given its `geometry`, for a kernel that can follow strides, wide rows stay where they lie.
+    """
+    return _C.borrow(tensor, geometry) or _to_dlpack(_readable_copy(tensor))
+
+
+def _readable_copy(tensor: Tensor) -> Tensor:
+    if tensor.numel() * tensor.itemsize > _C.machine_memory():
+        raise MemoryError(f"a tensor of shape {tuple(tensor.shape)} does not fit in memory")
     # Autograd may pass a gradient in a form that has no values to point at.
     if tensor._is_zerotensor():
-        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
-    elif tensor.is_sparse:
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+    if tensor.is_sparse:
         # Not `to_dense`, which loses a lone value whose strides are 0.
         dense = torch.zeros(tensor.shape, dtype=tensor.dtype)
-        tensor = dense.index_put_(tuple(tensor._indices()), tensor._values(), accumulate=True)
-    elif not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.contiguous().resolve_conj().resolve_neg()
-    return _to_dlpack(tensor)
+        return dense.index_put_(tuple(tensor._indices()), tensor._values(), accumulate=True)
+    return tensor.contiguous().resolve_conj().resolve_neg()
 
 
 def tracked(function: type[Function]) -> Callable[..., Tensor]:
@@ -39,7 +46,10 @@ def indexer(layout: Layout, device: torch.device) -> Tensor:
 
 
 def mask(layout: Layout, device: torch.device) -> Tensor:
-    return _from_dlpack(_C.mask(layout.geometry))
+    try:
+        return _from_dlpack(_C.mask(layout.geometry))
+    except MemoryError as error:
+        raise layout.too_large(error) from None
 
 
 def move_rows(capsule: Any, source: _C.Geometry | None, target: Layout, pad: bytes) -> Tensor:
@@ -51,11 +61,16 @@ def move_rows(capsule: Any, source: _C.Geometry | None, target: Layout, pad: byt
     return _from_dlpack(moved)
 
 
+def _run(data: Tensor, source: Layout, target: Layout, pad: bytes) -> Tensor:
+    geometry = source.geometry
+    return move_rows(lend(data, geometry), geometry, target, pad)
+
+
 class _Move(Function):
     @staticmethod
     def forward(ctx: Any, data: Tensor, source: Layout, target: Layout, pad: bytes) -> Tensor:
         ctx.layouts = target, source
-        return move_rows(lend(data), source.geometry, target, pad)
+        return _run(data, source, target, pad)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
@@ -67,7 +82,5 @@ _tracked_move = tracked(_Move)
 
 
 def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
-    encoded = encode_pad_value(pad, data.dtype)
-    if data.requires_grad and is_grad_enabled():
-        return _tracked_move(data, source, target, encoded)
-    return move_rows(lend(data), source.geometry, target, encoded)
+    run = _tracked_move if data.requires_grad and is_grad_enabled() else _run
+    return run(data, source, target, encode_pad_value(pad, data.dtype))

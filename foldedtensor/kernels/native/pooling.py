@@ -73,9 +73,9 @@ _tracked_linear = tracked(_Linear)
 def _run_linear(
     data: Tensor, operand: Tensor | None, plan: _C.Plan, kind: Linear, backwards: bool
 ) -> Tensor:
-    kernel = _C.spread if backwards else _C.reduce
+    kernel, values = (_C.spread, lend(data)) if backwards else (_C.reduce, lend(data, plan[1]))
     coefficients = None if operand is None else lend(operand)
-    return _from_dlpack(kernel(lend(data), plan, kind, coefficients, get_num_threads()))
+    return _from_dlpack(kernel(values, plan, kind, coefficients, get_num_threads()))
 
 
 def linear(
@@ -105,7 +105,7 @@ class _Extreme(Function):
     def forward(
         ctx: Any, data: Tensor, plan: _C.Plan, largest: bool, found: list[Tensor]
     ) -> Tensor:
-        values, ranks = _C.extreme(lend(data), plan, largest, True, get_num_threads())
+        values, ranks = _C.extreme(lend(data, plan[1]), plan, largest, True, get_num_threads())
         ctx.plan = plan
         found.append(_from_dlpack(ranks))
         ctx.save_for_backward(*found)
@@ -141,7 +141,7 @@ def reduce(
         return mean if data.dtype in _FLOATS else mean.to(torch.get_default_dtype())
     if data.requires_grad and is_grad_enabled():
         return _tracked_extreme(data, plan, mode == "max", [])
-    values, _ = _C.extreme(lend(data), plan, mode == "max", False, get_num_threads())
+    values, _ = _C.extreme(lend(data, plan[1]), plan, mode == "max", False, get_num_threads())
     return _from_dlpack(values)
 
 
@@ -163,7 +163,7 @@ def locate(
     if data.requires_grad and is_grad_enabled():
         return _tracked_extreme(data, plan, largest, found), found[0].long()
     known = data if data.dtype in _REALS else data.long()
-    values, ranks = _C.extreme(lend(known), plan, largest, True, get_num_threads())
+    values, ranks = _C.extreme(lend(known, plan[1]), plan, largest, True, get_num_threads())
     return _from_dlpack(values).to(data.dtype), _from_dlpack(ranks).long()
 
 

@@ -16,7 +16,7 @@ from .moves import lend, tracked
 
 
 def _run(plan: _C.Splicing, pad: bytes, *tensors: Tensor) -> Tensor:
-    return _from_dlpack(_C.splice(tuple(map(lend, tensors)), plan, pad, get_num_threads()))
+    return _from_dlpack(_C.splice(tuple(map(lend, tensors, plan[1])), plan, pad, get_num_threads()))
 
 
 def _run_backwards(plan: _C.Splicing, grad: Tensor) -> tuple[Tensor, ...]:
