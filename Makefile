@@ -1,5 +1,4 @@
-# Each command sets up what it needs in .venv: test, test-trainers, test-sanitized, fuzz, example,
-# benchmark, format.
+# Each command sets up what it needs in .venv and build. docs/architecture.md lists them.
 PYTHON ?= python3
 BIN := .venv/bin
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
@@ -12,8 +11,9 @@ SANITIZED_FLAGS := $(SANITIZERS) -g1 -DFOLDED_SANITIZED -D_GLIBCXX_ASSERTIONS
 SANITIZED_ENV := PYTHONMALLOC=malloc \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0
 SANITIZED_TESTS ?= tests/test_build.py tests/test_unruly_input.py tests/test_layout.py \
-  tests/test_refold.py tests/test_pool.py tests/test_kernels.py tests/methods/test_reductions.py \
-  tests/collate/test_arrow.py tests/collate/test_collator.py tests/collate/test_spans.py tests/fuzz
+  tests/test_refold.py tests/test_pool.py tests/test_kernels.py tests/test_picks.py tests/methods \
+  tests/collate/test_arrow.py tests/collate/test_collator.py tests/collate/test_spans.py \
+  tests/collate/test_truncate.py tests/fuzz
 # The package and its tests go beside a sanitized extension, so that they import that one.
 copy-python = rm -rf $(1)/tests && \
   cp --parents pyproject.toml conftest.py $$(find foldedtensor tests -name '*.py') $(1)
@@ -22,13 +22,16 @@ FUZZ_SECONDS ?= 600
 FUZZ_CXX ?= clang++
 FUZZ_OBJECTS := $(patsubst csrc/%.cpp,build/fuzz/objects/%.o,$(wildcard csrc/*/*.cpp))
 
-.PHONY: test test-trainers test-sanitized fuzz lint example benchmark format
+.PHONY: test test-trainers test-dependents test-sanitized fuzz lint example benchmark docs format
 
 test: lint
 	$(BIN)/pytest -q
 
 test-trainers: .venv/trainers
 	$(BIN)/pytest -q tests/trainers
+
+test-dependents: build/dependents/ready $(OLD_RELEASE)
+	build/dependents/bin/python -m pytest -q tests/dependents
 
 test-sanitized: build/sanitized/built
 	$(call copy-python,build/sanitized)
@@ -51,13 +54,17 @@ lint: .venv/built
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 example: .venv/built
 	$(BIN)/python examples/tag_words_and_spans.py
 
-benchmark: .venv/built $(OLD_RELEASE)
+benchmark: .venv/benchmarks $(OLD_RELEASE)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/built
+	$(BIN)/python docs/api.py
 
 format: .venv/built
 	$(BIN)/ruff format .
@@ -74,8 +81,18 @@ format: .venv/built
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
-.venv/trainers: .venv/built
-	$(BIN)/pip install --quiet --editable ".[trainers]"
+.venv/trainers .venv/benchmarks: .venv/built
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --group $(@F)
+	touch $@
+
+# An environment of its own, which sees .venv's packages but cannot change them.
+build/dependents/ready: $(wildcard tests/dependents/*.txt) | .venv/built
+	$(BIN)/python -m venv $(@D)
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+	  > "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	$(@D)/bin/pip install --quiet -r tests/dependents/requirements.txt
+	$(@D)/bin/pip install --quiet --no-deps -r tests/dependents/requirements-no-deps.txt
 	touch $@
 
 # setup.py asks for -O3, which without inlining compiles in a fraction of the time.

@@ -146,7 +146,14 @@ class Field:
     ) -> None: ...
 
 def load(
-    data: Any, field: Field, dims: int, dtype: int, default_float: int, without_values: int, /
+    data: Any,
+    field: Field,
+    dims: int,
+    dtype: int,
+    default_float: int,
+    without_values: int,
+    padded: Any,
+    /,
 ) -> tuple[Any, Structure, int, int, list[tuple[int, Any]]]:
     """(values, structure, dims, depth of the structure, live tensors)"""
 

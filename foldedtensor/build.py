@@ -14,7 +14,7 @@ from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, rearranged, wrap
 from .dims import Dim, Names, as_dims, check_data_dims, check_names
 from .dtypes import INFERRED, check_dtype
 from .layout import FoldedTensorLayout as Layout
-from .loader import UNKNOWN_DIMS, UNSET, as_tensor, dtype_code, lay_out, load, reader
+from .loader import UNKNOWN_DIMS, UNSET, Axes, as_tensor, dtype_code, lay_out, load, reader
 from .ops.agree import mismatch
 from .ops.export import from_jagged
 from .ops.refold import leaves_of
@@ -71,10 +71,11 @@ def as_folded_tensor(
             data_dims = as_dims(data_dims)
         if type(full_names) is not tuple and full_names is not None:
             full_names = check_names(full_names)
-        names, dims, depth, code = _plan(data_dims, full_names, dtype)
+        axes, depth, code = _plan(data_dims, full_names, dtype)
+        dims, names = axes
         field = _DATA if missing is UNSET else reader("data", missing=missing)
         jagged = None if type(data) is list else _jagged_as_it_is(data, depth, code)
-        leaves, structure = jagged or load(data, field, depth, code, traits.pad_value)
+        leaves, structure = jagged or load(data, field, depth, code, traits.pad_value, axes)
         layout = Layout(structure, dims or tuple(range(structure.depth)), names, padding)
         result = adopt(lay_out(leaves, layout, traits.pad_value), layout, traits)
     return result if device is None else result.to(device)  # type: ignore[return-value]
@@ -90,19 +91,19 @@ def _jagged_as_it_is(data: Any, depth: int, code: int) -> tuple[Tensor, Structur
 @lru_cache(maxsize=256)
 def _plan(
     data_dims: tuple[Dim, ...] | None, full_names: Names | None, dtype: Any
-) -> tuple[Names | None, tuple[int, ...] | None, int, int]:
-    """The checked names, data_dims, depth and dtype."""
+) -> tuple[Axes, int, int]:
+    """The checked data_dims and names, depth and dtype."""
     code = dtype_code(None if dtype is None else check_dtype(dtype))
     if full_names is not None:
         depth = len(check_names(full_names))
     elif data_dims is None:
-        return None, None, UNKNOWN_DIMS, code
+        return Axes(None, None), UNKNOWN_DIMS, code
     else:
         numbers = [operator.index(dim) for dim in data_dims if not isinstance(dim, str)]
         if any(number < 0 for number in numbers):
             raise ValueError(f"data_dims {data_dims} counts from the end, which needs full_names")
         depth = max(numbers, default=0) + 1
-    return full_names, check_data_dims(data_dims, full_names, depth), depth, code
+    return Axes(check_data_dims(data_dims, full_names, depth), full_names), depth, code
 
 
 def _with_layout(

@@ -20,7 +20,7 @@ from .dims import (
     label,
 )
 from .index_ranges import make_indices_ranges
-from .padding import TIGHT, Padding, check_side, check_size
+from .padding import TIGHT, Padding, check_side, check_size, too_much_padding
 from .structure import ROOT, Structure
 
 
@@ -217,10 +217,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
         rows = zip((ROOT, *dims), dims, self.shape, strict=False)
         outer, dim, _ = max(rows, key=lambda row: row[2] * count(row[0]) / (count(row[1]) or 1))
         longest = self.structure.widths((dim,) if outer == ROOT else (outer, dim))[-1]
-        return MemoryError(
-            f"padding to shape {self.shape} is too large: {cause}. The longest row of "
-            f"{self.label(dim)} has {longest} items; use a flat layout or truncate="
-        )
+        return too_much_padding(self.shape, cause, self.label(dim), longest)
 
     def make_indices_ranges(
         self,

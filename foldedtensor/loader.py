@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,11 +11,12 @@ from torch._C import _from_dlpack
 
 from . import _C
 from .adapt import adapt
+from .dims import Names, label
 from .dtypes import CODES, INFERRED
 from .kernels import native
 from .layout import FoldedTensorLayout as Layout
 from .ops.refold import refold
-from .padding import Number, encode_pad_value
+from .padding import Number, encode_pad_value, too_much_padding
 from .structure import Structure
 
 
@@ -31,6 +32,23 @@ class Unset(enum.Enum):
 UNSET = Unset.UNSET
 UNKNOWN_DIMS = -1
 _INT64 = CODES[torch.int64]
+
+
+class Axes(NamedTuple):
+    """The layout that values will get, so that too much padding is refused before they are read."""
+
+    data_dims: tuple[int, ...] | None
+    names: Names | None
+
+    def bits(self) -> int:
+        """One for each depth that has an axis, as all those below the dims do."""
+        dims = self.data_dims or (0,)
+        return sum(1 << depth for depth in (*dims, *range(dims[-1] + 1, _C.MAX_DIMS)))
+
+    def refuse(self, widths: dict[int, int]) -> None:
+        dim = max(list(widths)[1:] or widths, key=widths.__getitem__)
+        name = label(dim, self.names if dim < len(self.names or ()) else None)
+        raise too_much_padding(tuple(widths.values()), "it exceeds the memory", name, widths[dim])
 
 
 def reader(
@@ -58,7 +76,7 @@ def dtype_code(dtype: torch.dtype | None) -> int:
 
 
 def load(
-    data: Any, field: _C.Field, dims: int, dtype: int, pad: Number = 0
+    data: Any, field: _C.Field, dims: int, dtype: int, pad: Number = 0, axes: Axes | None = None
 ) -> tuple[Any, Structure]:
     """The leaves: a list of objects, or else values of shape (leaf, *features).
 
@@ -68,7 +86,9 @@ def load(
     default_float = CODES[torch.get_default_dtype()]
     # Where there is no value to go by, the dtype must still hold the padding.
     fallback = default_float if type(pad) is float and not pad.is_integer() else _INT64
-    values, core, dims, depth, live = _C.load(data, field, dims, dtype, default_float, fallback)
+    values, core, dims, depth, live = _C.load(
+        data, field, dims, dtype, default_float, fallback, axes
+    )
     structure = Structure(core, depth)
     if live:
         values = _join_live(_from_dlpack(values), live)

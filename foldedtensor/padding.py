@@ -35,6 +35,13 @@ class Padding(NamedTuple):
 TIGHT = Padding()
 
 
+def too_much_padding(shape: tuple[int, ...], cause: Any, dim: str, longest: int) -> MemoryError:
+    return MemoryError(
+        f"padding to shape {shape} is too large: {cause}. The longest row of {dim} has "
+        f"{longest} items; use a flat layout or truncate="
+    )
+
+
 def check_side(side: str) -> str:
     if side not in ("left", "right"):
         raise ValueError(f"padding_side must be 'left' or 'right', not {side!r}")
@@ -63,7 +70,7 @@ _PAD_FIELD = _C.Field("pad_value", (), (), (), False, False, lambda *_: ...)
 def _encode(value: Number, dtype: torch.dtype) -> bytes:
     code = CODES[check_dtype(dtype)]
     try:
-        capsule = _C.load([value], _PAD_FIELD, 1, code, code, code)[0]
+        capsule = _C.load([value], _PAD_FIELD, 1, code, code, code, None)[0]
     except ValueError as error:
         message = str(error).replace("[0]", "", 1)
         raise ValueError(f"{message}; pass another pad_value or dtype") from None

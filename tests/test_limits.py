@@ -113,6 +113,7 @@ def test_a_few_samples_that_stand_for_too_much(call, refusal):
 
 
 UNEVEN = "[[0] * M] + [[]] * M"
+FITS_FLAT = "[[0] * M] * 200 + [[]] * M"
 EXPANDED = "F(one.expand(M, M), None, ('a', 'b'), lengths=[[M], [M] + [0] * (M - 1)])"
 
 
@@ -128,6 +129,12 @@ EXPANDED = "F(one.expand(M, M), None, ('a', 'b'), lengths=[[M], [M] + [0] * (M -
         ("F([[1]] * 4, full_names=('a', 'b')).refold(pad_to={'b': 2**62})", 1),
         ("fold_collate({'x': ('a', 'b')}, pad_to_multiple_of=2**63 - 1)([{'x': [1, 2]}])", 2),
         (f"{EXPANDED}.mask", 10**6),
+        # The leaves alone would fit, and must not be read first.
+        (f"F({FITS_FLAT}, full_names=('a', 'b'))", 10**6),
+        (f"F([{FITS_FLAT}], ('a', 'b'), ('doc', 'a', 'b'))", 10**6),
+        (f"declared(2)([{{'x': row}} for row in {FITS_FLAT}])", 10**6),
+        ("F([shared(0, K, K)] * 200 + [[]] * M, ('a', 'b'), ('a', 'line', 'b'))", 10**6),
+        ("F([np.zeros(M)] * 200 + [[]] * M, full_names=('a', 'b'))", 10**6),
     ],
 )
 def test_too_much_padding_names_the_dim_and_the_way_out(call, longest, refusal):
@@ -154,6 +161,8 @@ def test_other_sizes_beyond_reach(call, message, refusal):
 def test_the_ways_out_of_too_much_padding():
     data = [[7] * 10**6] + [[]] * 10**6
     assert F(data, ("w",), SW).shape == (10**6,)
+    many = [[True] * 10**6] * 70 + [[]] * 10**6
+    assert F(many, ("w",), SW).shape == (70 * 10**6,)
     x = fold_collate(full_names=SW, truncate={"w": slice(2)})(data)
     assert (x.shape, x.sum().item()) == ((10**6 + 1, 2), 14)
 

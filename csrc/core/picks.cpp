@@ -189,7 +189,7 @@ std::pair<Picks, Picks> Picks::windows(Structure::Pointer old, int dim, Index bo
   Index count = items;
   for (Index item = 0; item < items; ++item) {
     const Index beyond = offsets[item + 1] - offsets[item] - body;
-    if (beyond > 0) count += (beyond - 1) / step + 1;
+    if (beyond > 0) count = add(count, (beyond - 1) / step + 1);
   }
   Array<Index> widths(count);
   Builder cut(extra ? std::vector{old->count(), extra} : std::vector{old->count()},

@@ -11,7 +11,7 @@ class ArrowWalk {
   // `rows` is a `foldedtensor.arrow.Rows`, which stands for a list at `place`.
   ArrowWalk(Walker& walker, py::handle rows, Walker::Place place);
   void read();
-  // As `Walker::least_bytes`, from the offsets at the ends of each run.
+  // As `Walker::least_size`, from the offsets at the ends of each run.
   double least_bytes();
 
  private:

@@ -12,7 +12,10 @@ void Walker::pause() {
   if (work_done_ >= kLongReading && value_bytes() > measured_with_) {
     measured_with_ = value_bytes();
     Sizes shared;
-    least_bytes(root_, {0, 0}, shared);
+    axes_ = padded_.is_none() ? 0 : padded_.attr("bits")().cast<uint64_t>();
+    widths_.assign(kMaxDims, 0);
+    least_size(root_, {0, 0}, shared);
+    if (axes_ && !objects_ && column_.size() > 0) require_padding_to_fit();
   }
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
@@ -27,47 +30,76 @@ double Walker::affordable(double bytes) {
                  " MiB that this machine has");
 }
 
-double Walker::least_bytes(py::handle item, Place place, Sizes& shared) {
-  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr()) || place.depth >= kMaxDims ||
-      (at_leaves(place) && place.depth == column_.leaf_depth())) {
-    return value_bytes();
+void Walker::require_padding_to_fit() const {
+  py::dict widths;
+  double bytes = value_bytes();
+  for (int depth = 0, outermost = 0; depth < column_.leaf_depth(); ++depth) {
+    if (!has_axis(depth)) continue;
+    const double width = std::max(widths_[std::exchange(outermost, depth + 1)], 1.0);
+    widths[py::int_(depth)] = Index(std::min(width, 0x1p62));
+    bytes *= width;
   }
-  if (item.is_none()) return affordable(column_.values_per_item(place.depth) * value_bytes());
-  // One reference is its parent's, and one the caller's.
-  if (Py_REFCNT(item.ptr()) <= 2) return affordable(measure(item, place, shared));
-  const auto key = std::tuple(item.ptr(), place.depth, place.step);
-  if (const auto known = shared.find(key); known != shared.end()) return known->second.bytes;
-  const double bytes = affordable(measure(item, place, shared));
-  shared[key] = {py::reinterpret_borrow<py::object>(item), bytes};
-  return bytes;
+  if (bytes > machine_memory()) padded_.attr("refuse")(widths);
 }
 
-double Walker::measure(py::handle item, Place place, Sizes& shared) {
+Walker::Size Walker::least_size(py::handle item, Place place, Sizes& shared) {
+  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr()) || place.depth >= kMaxDims ||
+      (at_leaves(place) && place.depth == column_.leaf_depth())) {
+    return {double(value_bytes())};
+  }
+  if (item.is_none()) return {affordable(column_.values_per_item(place.depth) * value_bytes())};
+  // One reference is its parent's, and one the caller's.
+  const bool is_shared = Py_REFCNT(item.ptr()) > 2;
+  const auto key = std::tuple(item.ptr(), place.depth, place.step);
+  if (const auto known = is_shared ? shared.find(key) : shared.end(); known != shared.end()) {
+    return known->second.size;
+  }
+  const Size size = measure(item, place, shared);
+  affordable(size.bytes);
+  widths_[place.depth] = std::max(widths_[place.depth], size.items);
+  if (is_shared) shared[key] = {py::reinterpret_borrow<py::object>(item), size};
+  return size;
+}
+
+Walker::Size Walker::measure(py::handle item, Place place, Sizes& shared) {
   const bool is_row = place.depth + 1 == column_.leaf_depth();
+  const auto of_length = [&](double bytes) {
+    const Index length = PyObject_Size(item.ptr());
+    if (length < 0) PyErr_Clear();
+    return Size{bytes, has_axis(place.depth) ? std::max<double>(length, 0) : 0};
+  };
   if (is_list_or_tuple(item.ptr())) {
-    double bytes = sizeof(Index);
-    if (is_row) return bytes + double(Py_SIZE(item.ptr())) * value_bytes();
+    Size size = of_length(sizeof(Index));
+    if (is_row) return {size.bytes + double(Py_SIZE(item.ptr())) * value_bytes(), size.items};
     for (Index rank = 0; rank < Py_SIZE(item.ptr()); ++rank) {
       const auto inner =
           py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(item.ptr(), rank));
-      bytes = affordable(bytes + least_bytes(inner, place.inner(), shared));
+      const Size own = least_size(inner, place.inner(), shared);
+      size.bytes = affordable(size.bytes + own.bytes);
+      if (!has_axis(place.depth)) size.items += own.items;
     }
-    return bytes;
+    return size;
   }
   if (PyDict_CheckExact(item.ptr())) return measure_record(item, place, shared);
   try {
-    if (py::isinstance<arrow::Rows>(item)) return ArrowWalk(*this, item, place).least_bytes();
-    if (at_leaves(place) && is_numeric_array(item)) return measure_array(item);
+    if (py::isinstance<arrow::Rows>(item)) {
+      return of_length(ArrowWalk(*this, item, place).least_bytes());
+    }
+    if (at_leaves(place) && is_numeric_array(item)) {
+      // The first axis of a folded tensor need not be its outermost dim.
+      return py::hasattr(item, "lengths") ? Size{measure_array(item)}
+                                          : of_length(measure_array(item));
+    }
     const double claimed = affordable(double(claimed_size(item)) * value_bytes());
-    if (at_leaves(place) && (is_row || PyRange_Check(item.ptr()))) return claimed;
+    if (at_leaves(place) && (is_row || PyRange_Check(item.ptr()))) return of_length(claimed);
     const py::object adapted = adapt(item, place);
     if (is_list_or_tuple(adapted.ptr()) || PyDict_CheckExact(adapted.ptr()) ||
         py::isinstance<arrow::Rows>(adapted)) {
       return measure(adapted, place, shared);
     }
-    return is_numeric_array(adapted) ? measure_array(adapted) : 0;
+    return {is_numeric_array(adapted) ? measure_array(adapted) : 0};
   } catch (const Fault&) {
-    return 0;  // The reading will come to it, and knows its path.
+    return {0};  // The reading will come to it, and knows its path.
   }
 }
 
@@ -78,18 +110,18 @@ double Walker::measure_array(py::handle array) const {
   return values * (column_.dtype() ? value_bytes() : array.attr("itemsize").cast<Index>());
 }
 
-double Walker::measure_record(py::handle record, Place place, Sizes& shared) {
+Walker::Size Walker::measure_record(py::handle record, Place place, Sizes& shared) {
   if (!at_leaves(place)) {
     const py::object value = follow_key(record, place.step);
-    return least_bytes(value ? value.ptr() : Py_None, place, shared);
+    return least_size(value ? value.ptr() : Py_None, place, shared);
   }
   double bytes = 0;
   for (py::handle key : field_.pair_keys) {
     const py::object bounds = lookup(record, key);
     // Bounds are lists or numbers; a dict could hold itself without getting any deeper.
-    if (bounds && is_list_or_tuple(bounds.ptr())) bytes += least_bytes(bounds, place, shared);
+    if (bounds && is_list_or_tuple(bounds.ptr())) bytes += least_size(bounds, place, shared).bytes;
   }
-  return std::max<double>(bytes, 2 * value_bytes());
+  return {std::max<double>(bytes, 2 * value_bytes())};
 }
 
 }  // namespace folded

@@ -44,8 +44,9 @@ void Walker::keep_objects() {
   column_ = Column(column_.dims(), dtype_of<Bool>(), false);
 }
 
-void Walker::read(py::handle data) {
+void Walker::read(py::handle data, py::handle padded) {
   root_ = data;
+  padded_ = padded;
   try {
     do {
       if (!live_tensors_.empty()) live_tensors_ = py::list();
@@ -58,7 +59,7 @@ void Walker::read(py::handle data) {
     } while (column_.restart());
   } catch (const HoldsObjects&) {
     keep_objects();
-    read(data);
+    read(data, padded);
   }
 }
 

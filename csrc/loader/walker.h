@@ -24,7 +24,8 @@ class Walker {
  public:
   Walker(const Field& field, int dims, std::optional<DType> dtype, DType default_float);
 
-  void read(py::handle data);
+  // `padded` is None, or a `foldedtensor.loader.Axes` for the layout that the values will get.
+  void read(py::handle data, py::handle padded);
   // Reads the field's leaves as they are, whatever they are.
   void keep_objects();
 
@@ -82,16 +83,23 @@ class Walker {
   }
   void pause();
 
+  struct Size {
+    double bytes;
+    // How many items it holds of the next dim that has an axis, at the least.
+    double items = 0;
+  };
   struct Measured {
     py::object item;  // Held, so that no other object gets its address.
-    double bytes;
+    Size size;
   };
   using Sizes = std::map<std::tuple<PyObject*, int, size_t>, Measured>;
   // About what the column needs for `item`, at the least. Refuses more than the machine has.
-  double least_bytes(py::handle item, Place place, Sizes& shared);
-  double measure(py::handle item, Place place, Sizes& shared);
+  Size least_size(py::handle item, Place place, Sizes& shared);
+  Size measure(py::handle item, Place place, Sizes& shared);
+  bool has_axis(int depth) const { return axes_ >> depth & 1; }
+  void require_padding_to_fit() const;
   double measure_array(py::handle array) const;
-  double measure_record(py::handle record, Place place, Sizes& shared);
+  Size measure_record(py::handle record, Place place, Sizes& shared);
   Index value_bytes() const;
   static double affordable(double bytes);
 
@@ -101,7 +109,11 @@ class Walker {
   Column column_;
   std::optional<py::list> objects_;
   py::list live_tensors_;
-  py::handle root_;
+  py::handle root_, padded_;
+  // While measuring: a bit for each depth that has an axis, and the most items that a list at a
+  // depth has of the next one that does.
+  uint64_t axes_ = 0;
+  std::vector<double> widths_;
   Index work_ = 0, measured_with_ = 0;
   double work_done_ = 0;
   bool filling_ = false;

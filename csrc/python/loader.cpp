@@ -6,14 +6,14 @@ namespace folded {
 namespace {
 
 py::tuple load(py::handle data, const Field& field, int dims, int dtype, int default_float,
-               int without_values) {
+               int without_values, py::handle padded) {
   constexpr int kInferred = -1;  // Below that, the leaves are objects.
   Walker walker(field, dims, dtype < 0 ? std::optional<DType>() : DType::from_code(dtype),
                 DType::from_code(default_float));
   if (dtype >= 0) with_type(DType::from_code(dtype), [](auto) {});
   if (dtype < kInferred) walker.keep_objects();
   try {
-    walker.read(data);
+    walker.read(data, padded);
     auto [values, structure] = walker.column().finish(DType::from_code(without_values));
     const int depth = structure->depth();
     return py::make_tuple(

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..carrier import NO_TRAITS, Traits, adopt
 from ..layout import FoldedTensorLayout as Layout
-from ..loader import as_tensor, lay_out, load
+from ..loader import Axes, as_tensor, lay_out, load
 from ..padding import Padding
 from .batch import Batch
 from .columns import Column
@@ -25,13 +25,14 @@ class Plan:
             require_one_parent(columns, name)
         self.columns, self.cuts, self.padding = columns, cuts, padding
         self.sharing, self.links = Sharing(columns), link_spans(columns)
+        self.axes = [None if cuts else Axes(c.data_dims, c.names) for c in columns]
         self.traits = [Traits(c.pad_value) if c.pad_value else NO_TRAITS for c in columns]
 
     def __call__(self, samples: Any) -> Batch:
         columns, values, structures = self.columns, [], []
-        for column in columns:
-            depth = len(column.names)
-            leaves, structure = load(samples, column.reader, depth, column.dtype, column.pad_value)
+        for column, axes in zip(columns, self.axes, strict=True):
+            depth, pad = len(column.names), column.pad_value
+            leaves, structure = load(samples, column.reader, depth, column.dtype, pad, axes)
             values.append(leaves)
             structures.append(structure)
             del leaves

@@ -33,6 +33,7 @@ def _pieces(tokenizer: Any, words: list[str]) -> list[list[int]]:
     def encode(texts: list[str]) -> list[list[int]]:
         # Text that looks like "[SEP]" is a word like any other, not a command.
         options = {"add_special_tokens": False, "split_special_tokens": True}
+        options |= {"return_attention_mask": False, "return_token_type_ids": False}
         return tokenizer(texts, padding=False, truncation=False, **options)["input_ids"]
 
     if not words:

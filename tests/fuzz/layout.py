@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from foldedtensor import FoldedTensorLayout, as_folded_tensor
+from foldedtensor import FoldedTensorLayout, as_folded_tensor, cat
 
 from .. import reference as ref
 from .choices import Choices
@@ -84,6 +84,20 @@ def check_ranges(choose, x, nested):
     assert pooled.tolist() == [sum(leaves)]
 
 
+def check_picks(choose, x, nested):
+    x = x.rename(*map(str, range(len(x.lengths))))
+    dim = choose.below(len(x.lengths))
+    start, stop, step = (
+        choose.among([None, choose.below(9) - 4, choose.int64()]) for _ in range(3)
+    )
+    cut = slice(start, stop, step or None)
+    assert x[{str(dim): cut}].to_nested_lists() == ref.map_parents(lambda p: p[cut], nested, dim)
+    assert cat([x, x], str(dim)).to_nested_lists() == ref.map_parents(lambda p: p * 2, nested, dim)
+    size = choose.among([choose.below(6), abs(choose.int64()) % 2**62]) + 1
+    windows = x.windows(dim, size=size + 1, step=size - choose.below(min(size, 6)), prefix=[0])
+    assert windows.merge(windows.inputs).to_nested_lists() == nested
+
+
 def check_huge(layout, shape):
     """With one stored value, a tensor can have any shape whose size torch can count."""
     if math.prod(size or 1 for size in shape) >= 2**63 or math.prod(shape) < HUGE:
@@ -150,3 +164,4 @@ def check(choose: Choices):
     )
     assert x.pool(dim, mode).to_nested_lists() == expected
     check_ranges(choose, x, nested)
+    check_picks(choose, x, nested)
