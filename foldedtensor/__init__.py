@@ -31,7 +31,7 @@ from .tensor import FoldedTensor
 FoldedTensorLengths = FoldedTensorLayout
 """Its name in 0.4.0."""
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "ArrowDataset",
