@@ -202,7 +202,9 @@ def flat_dot(a: Tensor, b: Tensor) -> Tensor:
         raise ValueError(f"one tensor has {first.numel()} values, and the other {second.numel()}")
     dtype = torch.promote_types(first.dtype, second.dtype)
     if not is_whole(dtype):
-        return torch.dot(first.to(dtype), second.to(dtype))
+        # torch's own product of 16-bit floats is several times slower on the CPU.
+        wide = torch.float32 if dtype.itemsize == 2 else dtype
+        return torch.dot(first.to(wide), second.to(wide)).to(dtype)
     result = (first.long() * second.long()).sum()
     require_unwrapped(result, torch.dot(first.double(), second.double()))
     return result

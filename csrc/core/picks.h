@@ -68,6 +68,15 @@ class Picks {
 template <class Visit>
 void each_piece(const Picks& picks, const std::vector<Placement>& sources, const Placement& target,
                 Index leaf, Index end, Visit&& visit) {
+  const auto is_flat = [](const Placement& of) { return of.shape().size() == 1 && of.is_dense(); };
+  if (is_flat(target) && std::all_of(sources.begin(), sources.end(), is_flat)) {
+    const Index step = picks.step();
+    for (const Picks::Run* run = picks.run_at(leaf); leaf < end; leaf = (++run)->first) {
+      const Index count = std::min(run[1].first, end) - leaf;
+      visit(run->source, run->begin + (leaf - run->first) * step, leaf, count);
+    }
+    return;
+  }
   std::vector<Placement::Cursor> readers(sources.begin(), sources.end());
   Placement::Cursor writer(target);
   const Index step = picks.step();

@@ -29,9 +29,11 @@ class RowReader {
       : view_(&view), axes_(leading.size()), size_(view.dtype.size()) {
     const Index width = product(view.features(leading));
     row_ = width * size_;
-    stride_ = view.strides.empty() ? width : view.strides[axes_ - 1];
-    limit_ = view.strides.empty() ? view.data + product(view.shape) * size_ : view.data;
-    if (!view.strides.empty() && !can_follow(view, axes_)) {
+    is_strided_ = !view.strides.empty();
+    data_ = view.data;
+    stride_ = is_strided_ ? view.strides[axes_ - 1] : width;
+    limit_ = data_ + (is_strided_ ? 0 : product(view.shape) * size_);
+    if (is_strided_ && !can_follow(view, axes_)) {
       throw std::invalid_argument("the rows of the tensor are not contiguous");
     }
   }
@@ -42,12 +44,12 @@ class RowReader {
   }
 
   const char* at(Index position) const {
-    if (view_->strides.empty()) return view_->data + position * row_;
+    if (!is_strided_) return data_ + position * row_;
     Index offset = 0;
     for (size_t axis = axes_ - 1; axis > 0; position /= view_->shape[axis--]) {
       offset += position % view_->shape[axis] * view_->strides[axis];
     }
-    return view_->data + (offset + position * view_->strides[0]) * size_;
+    return data_ + (offset + position * view_->strides[0]) * size_;
   }
   // From one row of a run to the next, in elements and in bytes.
   Index stride() const { return stride_; }
@@ -59,7 +61,8 @@ class RowReader {
   const View* view_;
   size_t axes_;
   Index size_, row_, stride_;
-  const char* limit_;
+  const char *data_, *limit_;
+  bool is_strided_;
 };
 
 }  // namespace folded

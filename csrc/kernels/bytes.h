@@ -5,19 +5,35 @@
 
 namespace folded {
 
+// A block of padding. It is apart from the writer, whose members can then stay in registers.
+struct Filler {
+  char bytes[256] = {};
+  bool is_one_byte = true;
+
+  // `pad` is one element, or empty for zeros.
+  Filler(std::string_view pad, DType dtype) {
+    if (pad.empty()) return;
+    if (Index(pad.size()) != dtype.size() || 32 % pad.size()) {
+      throw std::invalid_argument("the pad value is of another dtype");
+    }
+    for (size_t at = 0; at < sizeof bytes; at += pad.size()) pad.copy(bytes + at, pad.size());
+    is_one_byte = pad.find_first_not_of(pad[0]) == pad.npos;
+  }
+};
+
 // Writes one thread's share of a result, in increasing order. A short run, or a short gap, is
 // written as one block of constant size: the next write covers the excess, and no branch depends
 // on the length.
 template <Index kBlock>
 class ByteWriter {
  public:
-  // `pad` is one element, or empty for zeros.
-  ByteWriter(char* out, Index row, std::string_view pad, std::pair<Index, Index> share)
-      : out_(out), written_(out + share.first * row), limit_(out + share.second * row), row_(row) {
-    if (pad.empty()) return;
-    for (Index at = 0; at < kBlock; at += pad.size()) pad.copy(padding_ + at, pad.size());
-    pad_is_one_byte_ = pad.find_first_not_of(pad[0]) == pad.npos;
-  }
+  ByteWriter(char* out, Index row, const Filler& filler, std::pair<Index, Index> share)
+      : out_(out),
+        written_(out + share.first * row),
+        limit_(out + share.second * row),
+        row_(row),
+        padding_(filler.bytes),
+        pad_is_one_byte_(filler.is_one_byte) {}
 
   // Pads up to `position`, and returns where `count` rows go from there.
   char* take(Index position, Index count) {
@@ -53,15 +69,9 @@ class ByteWriter {
 
   char *const out_, *written_, *const limit_;
   const Index row_;
-  char padding_[kBlock] = {};
-  bool pad_is_one_byte_ = true;
+  const char* const padding_;
+  const bool pad_is_one_byte_;
 };
-
-inline void require_pad_of(DType dtype, std::string_view pad) {
-  if (!pad.empty() && (Index(pad.size()) != dtype.size() || 32 % pad.size())) {
-    throw std::invalid_argument("the pad value is of another dtype");
-  }
-}
 
 // Calls `function(block)` with a constant size of block that suits runs of up to these bytes.
 template <class Function>

@@ -153,6 +153,13 @@ template <bool kAll>
 struct Truth {
   static constexpr Form kForm{1, false, true, kAll};
   FOLDED_FORMULA {
+    if (columns.stride == 1 && columns.leaves > kShortRow) {
+      // The C library needs no scalar loop for the end of a row.
+      const Index count = columns.leaves;
+      *out =
+          kAll ? !std::memchr(first, 0, count) : *first || std::memcmp(first, first + 1, count - 1);
+      return;
+    }
     T decided[C::kLanes];
     columns.largest(decided, [&](Index at, Index) { return T((first[at] != 0) != kAll); });
     FOLDED_LANES(i, C::kLanes) out[i] = decided[i] ^ kAll;

@@ -7,7 +7,7 @@ Tensor move_rows(const View& data, const Placement& source, const Placement& tar
   if (source.leaves() != target.leaves()) {
     throw std::invalid_argument("the two layouts have different numbers of leaves");
   }
-  require_pad_of(data.dtype, pad);
+  const Filler filler(pad, data.dtype);
   const Shape features = data.features(source.shape());
   Tensor result(data.dtype, joined(target.shape(), features));
   if (product(result.shape) == 0) return result;
@@ -16,15 +16,17 @@ Tensor move_rows(const View& data, const Placement& source, const Placement& tar
   const RowReader in(data, source.shape());
   const bool is_one_run = source.is_dense() && (data.strides.empty() || source.shape().size() == 1);
   char* const out = result.data;
-  with_block(std::min(source.shape().back(), target.shape().back()) * row, [&](auto block) {
-    const auto kernel = [=, &source, &target](Index leaf, Index end) {
-      ByteWriter<block> writer(out, row, pad, target.share(leaf, end));
+  const char* const first = data.data;
+  const auto move = [&](auto block, auto is_strided) {
+    const auto kernel = [=, &source, &target, &filler](Index leaf, Index end) {
+      ByteWriter<block> writer(out, row, filler, target.share(leaf, end));
       const auto copy = [&](char* to, Index from, Index count) {
+        if (!is_strided) return writer.copy(to, first + from * row, row, count, in.limit());
         if (count) writer.copy(to, in.at(from), in.stride_bytes(), count, in.limit());
       };
       if (target.is_dense()) {
-        return source.each_run(leaf, end, [&](Index from, Index first, Index count) {
-          copy(out + first * row, from, count);
+        return source.each_run(leaf, end, [&](Index from, Index start, Index count) {
+          copy(out + start * row, from, count);
         });
       }
       const auto write = [&](Index to, Index from, Index count) {
@@ -34,16 +36,22 @@ Tensor move_rows(const View& data, const Placement& source, const Placement& tar
         target.each_run(leaf, end, write);
       } else {
         Placement::Cursor reader(source);
-        target.each_run(leaf, end, [&](Index to, Index first, Index count) {
-          reader.each_stretch(first, first + count, [&](Index from, Index part, Index length) {
-            write(to + part - first, from, length);
+        target.each_run(leaf, end, [&](Index to, Index start, Index count) {
+          reader.each_stretch(start, start + count, [&](Index from, Index part, Index length) {
+            write(to + part - start, from, length);
           });
         });
       }
       writer.finish();
     };
     run(target.leaves(), cost_of_copy(target, row), threads, kernel);
-  });
+  };
+  if (data.strides.empty()) {
+    with_block(std::min(source.shape().back(), target.shape().back()) * row,
+               [&](auto block) { move(block, std::false_type{}); });
+  } else {
+    move(Fixed<32>{}, std::true_type{});
+  }
   return result;
 }
 

@@ -67,7 +67,7 @@ Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::stri
   const std::vector<Placement>& sources = splicing.sources;
   const Placement& target = splicing.target;
   const DType dtype = data.at(0).dtype;
-  require_pad_of(dtype, pad);
+  const Filler filler(pad, dtype);
   const Shape features = data[0].features(sources[0].shape());
   Tensor result(dtype, joined(target.shape(), features));
   const Index row = product(features) * dtype.size(), step = splicing.picks.step();
@@ -80,7 +80,7 @@ Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::stri
 
   with_block(row * 4, [&](auto block) {
     const auto kernel = [&, row, step, in = readers.data()](Index leaf, Index end) {
-      ByteWriter<2 * block> writer(result.data, row, pad, target.share(leaf, end));
+      ByteWriter<2 * block> writer(result.data, row, filler, target.share(leaf, end));
       each_piece(splicing.picks, sources, target, leaf, end,
                  [&](Index source, Index position, Index to, Index count) {
                    const RowReader& from = in[source];
