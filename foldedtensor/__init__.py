@@ -17,14 +17,9 @@ from .collate import (
     fold_map,
     tokenize_words,
 )
-from .functions import (
-    align_tensors,
-    cat,
-    flat_dot,
-    flatten_tensors,
-    sort_batch_by_length,
-    unflatten_tensors,
-)
+from .functions.by_length import sort_batch_by_length
+from .functions.joining import align_tensors, cat
+from .functions.vectors import flat_dot, flatten_tensors, unflatten_tensors
 from .layout import FoldedTensorLayout
 from .tensor import FoldedTensor
 

@@ -1,8 +1,13 @@
-"""Copies of offsets and indices to the device that needs them."""
+"""Offsets and indices for the device that needs them."""
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
+
+for_training = partial(torch._C._InferenceMode, False)
+"""The context for making a tensor to cache: one made in inference mode could not train later."""
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

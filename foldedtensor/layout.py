@@ -216,7 +216,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
         dims, count = self.data_dims, self.structure.count
         rows = zip((ROOT, *dims), dims, self.shape, strict=False)
         outer, dim, _ = max(rows, key=lambda row: row[2] * count(row[0]) / (count(row[1]) or 1))
-        longest = self.structure.widths((dim,) if outer == ROOT else (outer, dim))[-1]
+        longest = self.structure.longest(outer, dim)
         return too_much_padding(self.shape, cause, self.label(dim), longest)
 
     def make_indices_ranges(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch.compiler import is_dynamo_compiling
 
 from . import _C
-from .devices import send
+from .devices import for_training, send
 
 ROOT = -1
 """The parent of dim 0: the batch as a whole, which is a single item."""
@@ -109,6 +109,10 @@ class Structure:
         pairs = zip((ROOT, *dims[:-1]), dims, strict=True)
         return tuple([self.up_to(dim)._widths[at + 1].shape[0] for at, dim in pairs])
 
+    def longest(self, outer: int, inner: int) -> int:
+        """The most items of `inner` in one item of `outer`."""
+        return self.count(inner) if outer == ROOT else self.widths((outer, inner))[1]
+
     def count(self, dim: int) -> int:
         return 1 if dim == ROOT else self.widths((dim,))[0]
 
@@ -122,8 +126,7 @@ class Structure:
             return self._offsets_on[device]
         if is_dynamo_compiling():
             return send(self._offsets_on[_CPU], device)
-        # A tensor made in inference mode could not be used for training later.
-        with torch.inference_mode(False):
+        with for_training():
             if device == _CPU:
                 made = torch.from_numpy(self.offsets(self.depth - 2, self.depth - 1))
             else:
@@ -154,8 +157,8 @@ class Structure:
         dim = self.depth - 1
         if dim:
             self.up_to(dim - 1).expose_to_compiler(device)
-        widths = [self.count(dim)] + [self.widths((at, dim))[1] for at in range(dim)]
-        with torch.inference_mode(False):
+        widths = [self.longest(at, dim) for at in range(ROOT, dim)]
+        with for_training():
             self._widths = tuple(torch.empty(n, 0, device=device) for n in widths)
         for tensor in (*self._widths, self.offsets_on(device)):
             maybe_mark_dynamic(tensor, 0)

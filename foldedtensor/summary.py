@@ -75,7 +75,7 @@ def summarize(layout: Layout) -> Summary:
     dims = []
     for dim, name in enumerate(names):
         lengths, items = layout.structure.lengths(dim), layout.structure.count(dim)
-        longest = int(lengths.max(initial=0))
+        longest = layout.structure.longest(dim - 1, dim)
         mean = items / max(len(lengths), 1)
         dims.append(DimSummary(name, items, int(lengths.min(initial=longest)), mean, longest))
 

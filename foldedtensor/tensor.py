@@ -22,13 +22,14 @@ from .carrier import (
     without_dispatch,
     wrap,
 )
+from .devices import for_training
 from .dims import Dim, Names
 from .dispatch import dispatch
 from .kernels import ORDINARY_TYPES, backend_for
 from .layout import FoldedTensorLayout
 from .methods.naming import Naming
 from .methods.reductions import Reductions
-from .methods.selection import Selection
+from .methods.selection import Selecting
 from .methods.windows import Windowing
 from .ops.agree import mismatch, require_same_leaves, same_lengths
 from .ops.export import to_arrow, to_jagged
@@ -39,7 +40,7 @@ from .padding import Number, check_pad_value, encode_pad_value
 from .summary import Summary, summarize
 
 
-class FoldedTensor(Reductions, Selection, Naming, Windowing):
+class FoldedTensor(Reductions, Selecting, Naming, Windowing):
     """A tensor of nested, uneven data that remembers its lengths.
 
     Its axes are those of its `data_dims`, then any feature axes. Build one with
@@ -117,7 +118,7 @@ class FoldedTensor(Reductions, Selection, Naming, Windowing):
             compute, device = getattr(backend_for(data), name), data.device
         if is_dynamo_compiling():
             return compute(layout, device)
-        with torch._C._InferenceMode(False):
+        with for_training():
             result = compute(layout, device)
         if type(result) is Tensor:  # Not a tracer's stand-in.
             setattr(self, f"_{name}", result)

@@ -12,6 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from foldedtensor import Field, FoldedTensor, Spans, fold_collate
 from foldedtensor import as_folded_tensor as F
 
+from . import reference as ref
+
 collate = fold_collate(
     {
         "ids": Field(("doc", "word", "piece"), data_dims=("doc", "piece")),
@@ -175,3 +177,21 @@ def test_properties_of_an_input():
     )
     shape, tracked, transposed = read(F([[1, 2], [3], [4]]))
     assert (shape, tracked, transposed.tolist()) == ((3, 2), False, [[1, 3, 4], [2, 0, 0]])
+
+
+def test_operations_that_the_compiler_meets_alone_stay_distinct():
+    def in_a_loop(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = x.exp().log()
+            pair = torch.stack([x, x + 2], -1)
+            x = pair.sum(-1) - pair.amax(-1) + pair.amin(-1) * 0
+        return x
+
+    x = F([[1.0, 2.0, 3.0], [4.0, 5.0]], full_names=("s", "w"))
+    for function, expected in (
+        (lambda x: (x - 1).flip("w") + 1, [[3, 2, 1], [5, 4]]),
+        (lambda x: x.filter(x > 2) * 2, [[6], [8, 10]]),
+        (in_a_loop, x.to_nested_lists()),
+    ):
+        ref.assert_nested_close(torch.compile(function, backend="eager")(x), expected)

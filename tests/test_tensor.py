@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from foldedtensor import Batch, FoldedTensor
+from foldedtensor import Batch, FoldedTensor, sort_batch_by_length
 from foldedtensor import as_folded_tensor as F
 
 MEAN_GRADIENT = [[1 / 4, 1 / 4, 1 / 4, 1 / 4], [1, 0, 0, 0]]
@@ -131,3 +131,32 @@ def test_pinning_copies_the_structure_too(x):
         pinned = Batch(x=x).pin_memory()["x"]
     assert type(pinned) is FoldedTensor and pinned.lengths is x.lengths and pinned.pad_value == -1
     assert copied == [x.tolist(), [0, 2], [0, 4, 5]]
+
+
+DIFFERENTIABLE = {
+    "softmax": lambda x: x.softmax("w"),
+    "var": lambda x: x.var("w"),
+    "scores": lambda x: x.pool("s", scores=x),
+    "filter": lambda x: x.filter(x > 2),
+    "outer index": lambda x: x.index_select("s", [1, 1]),
+    "fill": lambda x: x.index_fill("w", [0], 1),
+    "by length": lambda x: sort_batch_by_length(x)[0],
+}
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_checkpointing_and_torch_func_give_the_same_gradient(name):
+    def loss(x):
+        return DIFFERENTIABLE[name](x * 2).refold(-1).square().sum()
+
+    x = F([[1.0, 0.5], [1.5, 2.0, 0.0]], full_names=("s", "w")).requires_grad_()
+    (expected,) = torch.autograd.grad(loss(x), x)
+    (checkpointed,) = torch.autograd.grad(checkpoint(loss, x, use_reentrant=False), x)
+    functional = torch.func.grad(lambda t: loss(x.with_data(t)))(x.detach().as_tensor())
+    assert expected.any() and torch.equal(checkpointed, expected)
+    torch.testing.assert_close(functional, expected)
+
+
+def test_a_filled_tensor_is_no_view():
+    x = F([[1.0, 2.0], [3.0]], full_names=("s", "w")).requires_grad_()
+    assert not x.index_fill("w", [0], 5).detach_().requires_grad

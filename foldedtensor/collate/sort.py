@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..devices import send
-from ..functions import inverse, leaf_counts, reorder_batch
+from ..functions.by_length import inverse, leaf_counts, reorder_batch
 from ..tensor import FoldedTensor
 from .batch import Batch, folded_field
 

@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, computed, parts, without_dispatch
+from ..carrier import Carrier, computed, never_compiled_alone, parts, without_dispatch
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
@@ -46,6 +46,9 @@ def dispatch(
                         result._traits = computed(first._traits)  # type: ignore[attr-defined]
                 return result
         return rule(func, args, kwargs or {})
+
+
+never_compiled_alone(dispatch)
 
 
 def _unwrap(value: Any) -> Any:

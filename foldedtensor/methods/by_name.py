@@ -9,7 +9,15 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, feature_names, layout_of, parts, traits_of, wrap
+from ..carrier import (
+    Carrier,
+    feature_names,
+    layout_of,
+    never_compiled_alone,
+    parts,
+    traits_of,
+    wrap,
+)
 from ..dispatch import dispatch
 from ..layout import FoldedTensorLayout as Layout
 
@@ -36,6 +44,7 @@ def by_name(method: Method) -> Method:
             return dispatch(Carrier.public_class, inherited, (), (self, *args), kwargs)
         return inherited(self, *args, **kwargs)
 
+    never_compiled_alone(choose)
     return choose
 
 

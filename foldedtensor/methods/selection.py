@@ -27,6 +27,7 @@ from ..ops import ranks, select
 from ..ops.align import require_within
 from ..ops.export import split_items, split_leaves
 from ..ops.refold import from_leaves, leaves_of, refold
+from ..ops.squeeze import without_dim
 from .by_name import by_name, named_dim
 
 _VALUE = reader("[value]")
@@ -59,7 +60,7 @@ def _ranks(layout: Layout, dim: Any, index: Any) -> ranks.Ranks:
     return ranks.check_ranks(layout, named_dim(layout, dim), values, own)
 
 
-class Selection(Carrier):
+class Selecting(Carrier):
     def _slice(self, cuts: Mapping[Any, slice]) -> Any:
         """`x[{name: slice}]`."""
         result = self
@@ -147,7 +148,7 @@ class Selection(Carrier):
         number = layout.dim(dim)
         if (layout.structure.lengths(number) != 1).any():
             return self
-        target = select.without_dim(layout, number)
+        target = without_dim(layout, number)
         if target is None:
             return leaves_of(data, layout)[0]
         return adopt(refold(data, layout, target, traits.pad_value), target, traits.counting(None))
@@ -181,7 +182,7 @@ class Selection(Carrier):
         return tuple(items)
 
 
-def flip(self: Selection, dim: Any) -> Any:
+def flip(self: Selecting, dim: Any) -> Any:
     names = (dim,) if isinstance(dim, str) else dim
     require_no_repeat(names)
     return self._slice({name: slice(None, None, -1) for name in names})

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..devices import for_training
 from ..kernels import portable
 from ..layout import FoldedTensorLayout as Layout
 from ..structure import Structure
@@ -37,7 +38,7 @@ def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
     structure, leaf = layout.structure, layout.data_dims[-1]
     known, offsets = layout.exported_offsets or (None, data)
     if known != dim or offsets.device != data.device:
-        with torch._C._InferenceMode(False):
+        with for_training():
             if data.is_cpu:
                 offsets = torch.from_numpy(structure.offsets(dim, leaf))
             else:
@@ -45,7 +46,7 @@ def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
         layout.exported_offsets = dim, offsets
     # torch would wait for the device to find these.
     lengths = structure.counts(dim, leaf)
-    longest = structure.widths((dim, leaf))[1]
+    longest = structure.longest(dim, leaf)
     return torch.nested.nested_tensor_from_jagged(
         leaves_of(data, layout),
         offsets,

@@ -17,7 +17,7 @@ from ..padding import Number
 from ..structure import Structure
 from .agree import mismatch, same_lengths
 from .refold import from_leaves, leaves_of
-from .select import Selection, selection
+from .select import Selection, on_host, selection
 
 
 class Ranks(NamedTuple):
@@ -55,7 +55,7 @@ def by_ranks(layout: Layout, ranks: Ranks) -> Selection:
     old, nesting = layout.structure.up_to(ranks.dim), ranks.nesting
     picks = _C.Picks.by_ranks(
         old.core,
-        native.lend(ranks.values.cpu()),
+        on_host(ranks.values),
         None if nesting is None else nesting.core,
         ranks.shared,
         layout.label(ranks.dim),
@@ -99,7 +99,10 @@ def fill(data: Tensor, layout: Layout, ranks: Ranks, value: Any) -> Tensor:
         if len(layout.data_dims) == 1:
             return data.index_fill(0, positions, value)
         cells = data.flatten(0, len(layout.data_dims) - 1)
-        return cells.index_fill(0, positions, value).view(data.shape)
+        # Autograd does not take this for a view, whose edits it would restrict.
+        return torch.ops.aten._unsafe_view.default(
+            cells.index_fill(0, positions, value), data.shape
+        )
     flags = torch.zeros(layout.structure.count(dim), dtype=torch.bool, device=device)
     flags = flags.index_fill(0, send(_items_on_device(layout.structure, ranks)[0], device), True)
     flags = from_leaves(flags[portable.owners_of_leaves(layout, dim, device)[0]], layout)

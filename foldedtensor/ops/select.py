@@ -1,4 +1,4 @@
-"""Choosing, reordering and joining the items of a dim, with all that they hold."""
+"""Choosing and reordering the items of a dim, with all that they hold."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
+from torch.func import debug_unwrap
 
 from .. import _C
 from ..exact import promoted
@@ -15,7 +15,6 @@ from ..kernels import backend_for, native
 from ..layout import FoldedTensorLayout as Layout
 from ..padding import Number
 from ..structure import Structure
-from .agree import mismatch, same_lengths
 
 _HUGE = 2**62
 
@@ -84,49 +83,11 @@ def by_slice(structure: Structure, dim: int, cut: slice) -> Selection:
     return Selection(picks, old) if picks.count() == old.count(dim) else selection(picks, old)
 
 
+def on_host(choices: Tensor) -> Any:
+    """Flags or ranks for the extension. They have no gradient for `torch.func` to follow."""
+    return native.lend(debug_unwrap(choices.cpu().contiguous()))
+
+
 def by_flags(structure: Structure, dim: int, flags: Tensor) -> Selection:
     old = structure.up_to(dim)
-    return selection(_C.Picks.by_flags(old.core, native.lend(flags.cpu())), old)
-
-
-def join(
-    tensors: Sequence[Tensor], layouts: Sequence[Layout], dim: int, pad: Number
-) -> tuple[Tensor, Layout]:
-    """Each parent's items of `dim`, from one tensor after the other."""
-    first = layouts[0]
-    features = tensors[0].shape[len(first.data_dims) :]
-    for tensor, other in zip(tensors[1:], layouts[1:], strict=True):
-        if other.full_names != first.full_names:
-            raise ValueError(
-                f"cat needs the same dims, not {first.full_names} and {other.full_names}"
-            )
-        if dim and not same_lengths(first.up_to(dim - 1), other.up_to(dim - 1)):
-            raise mismatch(f"the parents of {first.label(dim)} differ", first, other)
-        if (own := tensor.shape[len(other.data_dims) :]) != features:
-            raise ValueError(
-                f"cat needs the same feature axes, not {tuple(features)} and {tuple(own)}"
-            )
-
-    sources: list[Any] = [layout.structure for layout in layouts]
-    joined = _C.Picks.joined(tuple([source.up_to(dim).core for source in sources]))
-    picks, structure = selection(joined, first.structure.up_to(dim)).of(*sources)
-    target = first.with_structure(structure)
-    if dim == 0 and all(layout.is_flat for layout in layouts):
-        # Its backward copies nothing.
-        return torch.cat(list(promoted(tensors))), target
-    return splice(tensors, layouts, picks, target, pad), target
-
-
-def without_dim(layout: Layout, dim: int) -> Layout | None:
-    """The layout without a dim in which each parent has one item; None if that was all."""
-    structure, depth = layout.structure, len(layout)
-    if depth == 1:
-        return None
-    kept = [at for at in range(depth) if at != dim]
-    joined = structure.up_to(dim - 1) if dim else None
-    for at in kept[dim:]:
-        joined = Structure.extend(joined, structure.lengths(at))
-    assert joined is not None
-    axes = {kept.index(at) for at in layout.data_dims if at != dim} | {depth - 2}
-    names = layout.full_names and tuple(layout.full_names[at] for at in kept)
-    return Layout(joined, tuple(sorted(axes)), names, layout.padding.unfixed())
+    return selection(_C.Picks.by_flags(old.core, on_host(flags)), old)

@@ -47,8 +47,10 @@ class _Formula(Function):
             saved = ctx.saved_tensors[0].as_subclass(Tensor)
             result = _differentiable_backward(name, saved, grad, plan, option)
         else:
-            with torch._C.DisableTorchFunctionSubclass():  # What was saved may be folded.
-                result = _run(f"{name} backward", (ctx.saved_tensors[0], grad), plan, option)
+            # It may be folded. Fetching it may run a checkpointed function, which needs dispatch.
+            (saved,) = ctx.saved_tensors
+            with torch._C.DisableTorchFunctionSubclass():
+                result = _run(f"{name} backward", (saved, grad), plan, option)
         return result, None, None, None
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ... import _C
-from ...devices import send
+from ...devices import for_training, send
 from ...layout import FoldedTensorLayout as Layout
 from ...padding import Number, encode_pad_value
 from ...structure import ROOT, Structure
@@ -60,7 +60,7 @@ def _positions(layout: Layout, device: torch.device) -> Tensor:
         return indexer(layout, device)
     positions = layout.positions
     if positions is None or positions.device != device:
-        with torch.inference_mode(False):
+        with for_training():
             positions = indexer(layout, device)
         if type(positions) is Tensor:
             layout.positions = positions

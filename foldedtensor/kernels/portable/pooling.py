@@ -12,7 +12,6 @@ from ...devices import send
 from ...exact import is_whole, require_unwrapped
 from ...layout import FoldedTensorLayout as Layout
 from ...padding import Number, encode_pad_value
-from ...structure import ROOT, Structure
 from ..spans import SpanBounds
 from . import merges
 from .moves import compose, descend, gather, owners_of_leaves, parents_of, scatter
@@ -25,11 +24,6 @@ class Ranges(NamedTuple):
     """Each leaf's range, if each leaf is in exactly one."""
     longest: int
     """No range has more leaves."""
-
-
-def longest_row(structure: Structure, dim: int) -> int:
-    leaf = structure.depth - 1
-    return structure.count(leaf) if dim == ROOT else structure.widths((dim, leaf))[1]
 
 
 def item_ranges(layout: Layout, dim: int, device: torch.device) -> Ranges:
@@ -51,7 +45,9 @@ def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> Rang
     torch._assert_async(valid.all(), "a span ends before it begins, or leaves its parent")
     items = (bounds + start[:, None]).clamp(0, structure.count(spans.over))
     leaves = descend(structure, items, spans.over, structure.depth - 1)
-    return Ranges(leaves[:, 0], leaves[:, 1], None, longest_row(structure, spans.parent))
+    return Ranges(
+        leaves[:, 0], leaves[:, 1], None, structure.longest(spans.parent, structure.depth - 1)
+    )
 
 
 def _merge_ranges(merge: merges.Merge, state: merges.State, ranges: Ranges) -> merges.State:

@@ -9,7 +9,7 @@ from ...layout import FoldedTensorLayout as Layout
 from ...structure import ROOT
 from . import merges
 from .moves import owners_of_leaves
-from .pooling import as_rows, from_rows, item_ranges, longest_row
+from .pooling import as_rows, from_rows, item_ranges
 
 
 class _Rows:
@@ -92,7 +92,7 @@ def map_rows(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
     if data.dtype is torch.int64:
         result = _integer_cumsum(rows)
     elif name == "cumsum":
-        result = _cumsum(rows, longest_row(layout.structure, dim))
+        result = _cumsum(rows, layout.structure.longest(dim, len(layout) - 1))
     else:
         shifted = rows.values - rows.spread(rows.shift())
         weights = shifted.exp()

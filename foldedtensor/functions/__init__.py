@@ -1,0 +1,1 @@
+"""The public functions of tensors, one group a module."""

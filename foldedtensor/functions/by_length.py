@@ -1,0 +1,81 @@
+"""Sorting a batch by the lengths of its samples."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..carrier import Carrier, layout_of
+from ..devices import send
+from ..methods.selection import take
+from ..ops.ranks import Ranks, by_ranks
+from ..structure import Integers
+from ..tensor import FoldedTensor
+from .vectors import values_of
+
+
+def leaf_counts(tensor: Carrier) -> Integers:
+    """How many leaves each outermost item holds."""
+    layout = layout_of(tensor)
+    return layout.structure.counts(0, len(layout) - 1)
+
+
+def inverse(order: Tensor) -> Tensor:
+    return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
+
+
+def reorder_batch(tensor: FoldedTensor, order: Tensor) -> FoldedTensor:
+    """The outermost items in this order, padded on the right."""
+    ordered = take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True)))
+    return ordered.refold(padding_side="right") if ordered.padding_side == "left" else ordered
+
+
+def sort_batch_by_length(
+    tensor: Tensor, sequence_lengths: Any = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`(sorted, sorted_lengths, restoration_indices, permutation_index)`: longest first, stable.
+
+    `sorted[restoration_indices]` restores the batch. A folded tensor must have axes for its
+    outermost dim and one more. It brings its own lengths, which stay on the CPU as
+    `pack_padded_sequence` wants them, and it comes back folded and padded on the right.
+
+    >>> ordered, lengths, restore, _ = sort_batch_by_length(as_folded_tensor([[1], [2, 3]]))
+    >>> lengths.tolist(), ordered[restore].tolist()
+    ([2, 1], [[1, 0], [2, 3]])
+    """
+    lengths = None if sequence_lengths is None else values_of(torch.as_tensor(sequence_lengths))
+    if isinstance(tensor, FoldedTensor):
+        if len(tensor.data_dims) != 2 or tensor.data_dims[0] != 0:
+            raise ValueError(
+                "sorting by length needs axes for the outermost dim and the innermost, but the "
+                f"tensor has {tensor.lengths.describe()}; write refold(0, -1)"
+            )
+        given, lengths = lengths, torch.from_numpy(leaf_counts(tensor))
+        if given is not None and given.tolist() != lengths.tolist():
+            raise ValueError(
+                f"sequence_lengths is {given.tolist()}, but the tensor's are {lengths.tolist()}"
+            )
+    elif lengths is None:
+        raise ValueError("a plain tensor needs sequence_lengths")
+    elif (
+        tensor.ndim < 2
+        or lengths.shape != tensor.shape[:1]
+        or (lengths.numel() and lengths.is_floating_point())
+    ):
+        raise ValueError(
+            f"sequence_lengths must be one integer for each row of shape {tuple(tensor.shape)}, "
+            f"but is {lengths.dtype} of shape {tuple(lengths.shape)}"
+        )
+    elif lengths.is_cpu and ((lengths < 0) | (lengths > tensor.shape[1])).any():
+        raise ValueError(
+            f"sequence_lengths must be from 0 to {tensor.shape[1]}, but is {lengths.tolist()}"
+        )
+
+    lengths, order = lengths.sort(descending=True, stable=True)
+    device = tensor.device
+    restoration, permutation = send(inverse(order), device), send(order, device)
+    if isinstance(tensor, FoldedTensor):
+        return reorder_batch(tensor, order), lengths, restoration, permutation
+    return tensor.index_select(0, permutation), lengths, restoration, permutation

@@ -1,0 +1,66 @@
+"""Joining and aligning several folded tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..carrier import Carrier, adopt, operand, without_dispatch, wrap
+from ..ops.join import join
+from ..tensor import FoldedTensor
+
+
+def _require_folded(tensors: Sequence[Any], function: str) -> None:
+    for at, tensor in enumerate(tensors):
+        if not isinstance(tensor, Carrier):
+            raise TypeError(
+                f"{function} takes folded tensors, but tensor {at} is a {type(tensor).__name__}"
+            )
+
+
+def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
+    """Joins batches along the outermost dim, or each parent's items along an inner one.
+
+    The result has the `data_dims` and the padding of the first tensor. A number means
+    `torch.cat`.
+
+    >>> x = as_folded_tensor([[1, 2], [3]], full_names=("doc", "word"))
+    >>> cat([x, x * 10], "word").to_nested_lists()
+    [[1, 2, 10, 20], [3, 30]]
+    """
+    listed: list[Any] = list(tensors)
+    if not isinstance(dim, str):
+        return torch.cat(listed, dim)
+    if not listed:
+        raise ValueError("cat needs at least one tensor")
+    _require_folded(listed, "cat by name")
+    datas, layouts, traits = zip(*map(operand, listed), strict=True)
+    if len({own.feature_names for own in traits if own.feature_names}) > 1:
+        raise ValueError(f"the feature axes have different names: {[x.names for x in listed]}")
+    kept, counted = traits[0], traits[0].counted_in
+    # Spans of several batches, or for other lengths, no longer count in the first's items.
+    if counted is not None and (
+        dim in (counted.full_names or ())
+        or any(other.counted_in not in (None, counted) for other in traits)
+    ):
+        kept = kept.counting(None)
+    if dim in (kept.feature_names or ()):
+        return wrap(torch.cat(listed, listed[0].names.index(dim)), layouts[0], kept)
+    with without_dispatch():
+        joined, layout = join(datas, layouts, layouts[0].dim(dim), kept.pad_value)
+    return adopt(joined, layout, kept)
+
+
+def align_tensors(*tensors: FoldedTensor) -> tuple[FoldedTensor, ...]:
+    """Each tensor's `align_as` the deepest one, or the first of the deepest.
+
+    >>> x = as_folded_tensor([[1, 2], [3]], full_names=("doc", "word"))
+    >>> align_tensors(x.sum("word"), x)[0].to_nested_lists()
+    [[3, 3], [3]]
+    """
+    _require_folded(tensors, "align_tensors")
+    deepest = max(tensors, key=lambda tensor: len(tensor.lengths), default=None)
+    return tuple([x if x is deepest else x.align_as(deepest) for x in tensors])

@@ -1,0 +1,86 @@
+"""Tensors as one vector, without their padding."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..carrier import Carrier, adopt, parts
+from ..exact import is_whole, promoted, require_unwrapped
+from ..layout import FoldedTensorLayout as Layout
+from ..ops.refold import from_leaves, leaves_of
+
+
+def values_of(tensor: Tensor) -> Tensor:
+    """Without padding, if it is folded."""
+    return leaves_of(*parts(tensor)[:2]) if isinstance(tensor, Carrier) else tensor
+
+
+def flatten_tensors(tensors: Iterable[Tensor]) -> Tensor:
+    """One vector of the values of all the tensors. Folded ones count without their padding.
+
+    >>> flatten_tensors([torch.ones(2, 3), torch.ones(4, 1, 1)]).shape
+    torch.Size([10])
+    """
+    vectors = [values_of(tensor).flatten() for tensor in tensors]
+    return torch.cat(list(promoted(vectors))) if vectors else torch.empty(0)
+
+
+def unflatten_tensors(vector: Tensor, shapes: Iterable[Any]) -> list[Tensor]:
+    """The reverse of `flatten_tensors`: views of `vector`, with these shapes.
+
+    A layout gives a folded tensor, and `(layout, *features)` one with feature axes. A padded
+    layout needs a copy.
+
+    >>> x = as_folded_tensor([[0, 0], [0]])
+    >>> unflatten_tensors(torch.arange(5), [(2,), x.lengths])[1].to_nested_lists()
+    [[2, 3], [4]]
+    """
+    layouts, flat_shapes = [], []
+    for shape in shapes:
+        sizes = (
+            list(shape)
+            if isinstance(shape, Iterable) and not isinstance(shape, Layout)
+            else [shape]
+        )
+        layouts.append(sizes[0] if sizes and isinstance(sizes[0], Layout) else None)
+        if layouts[-1] is not None:
+            sizes[0] = sizes[0].leaves
+        flat_shapes.append([operator.index(size) for size in sizes])
+        if min(flat_shapes[-1], default=0) < 0:
+            raise ValueError(f"a size cannot be negative, but a shape is {tuple(flat_shapes[-1])}")
+    counts, values = [math.prod(shape) for shape in flat_shapes], values_of(vector)
+    if values.shape != (sum(counts),):
+        raise ValueError(
+            f"the shapes need a vector of {sum(counts)} values, not {tuple(values.shape)}"
+        )
+    results: list[Tensor] = []
+    start = 0
+    for count, shape, layout in zip(counts, flat_shapes, layouts, strict=True):
+        view, start = values[start : start + count].view(shape), start + count
+        results.append(view if layout is None else adopt(from_leaves(view, layout), layout))
+    return results
+
+
+def flat_dot(a: Tensor, b: Tensor) -> Tensor:
+    """The dot product of two tensors with equally many values, not counting any padding.
+
+    >>> flat_dot(torch.tensor([1, 2, 3, 4]), torch.tensor([[10, 9], [8, 7]]))
+    tensor(80)
+    """
+    first, second = [values_of(torch.as_tensor(x)).flatten() for x in (a, b)]
+    if first.shape != second.shape:
+        raise ValueError(f"one tensor has {first.numel()} values, and the other {second.numel()}")
+    dtype = torch.promote_types(first.dtype, second.dtype)
+    if not is_whole(dtype):
+        # torch's own product of 16-bit floats is several times slower on the CPU.
+        wide = torch.float32 if dtype.itemsize == 2 else dtype
+        return torch.dot(first.to(wide), second.to(wide)).to(dtype)
+    result = (first.long() * second.long()).sum()
+    require_unwrapped(result, torch.dot(first.double(), second.double()))
+    return result

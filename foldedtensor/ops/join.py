@@ -1,0 +1,44 @@
+"""Joining the items of a dim from several tensors, for `cat`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from ..exact import promoted
+from ..layout import FoldedTensorLayout as Layout
+from ..padding import Number
+from .agree import mismatch, same_lengths
+from .select import selection, splice
+
+
+def join(
+    tensors: Sequence[Tensor], layouts: Sequence[Layout], dim: int, pad: Number
+) -> tuple[Tensor, Layout]:
+    """Each parent's items of `dim`, from one tensor after the other."""
+    first = layouts[0]
+    features = tensors[0].shape[len(first.data_dims) :]
+    for tensor, other in zip(tensors[1:], layouts[1:], strict=True):
+        if other.full_names != first.full_names:
+            raise ValueError(
+                f"cat needs the same dims, not {first.full_names} and {other.full_names}"
+            )
+        if dim and not same_lengths(first.up_to(dim - 1), other.up_to(dim - 1)):
+            raise mismatch(f"the parents of {first.label(dim)} differ", first, other)
+        if (own := tensor.shape[len(other.data_dims) :]) != features:
+            raise ValueError(
+                f"cat needs the same feature axes, not {tuple(features)} and {tuple(own)}"
+            )
+
+    sources: list[Any] = [layout.structure for layout in layouts]
+    joined = _C.Picks.joined(tuple([source.up_to(dim).core for source in sources]))
+    picks, structure = selection(joined, first.structure.up_to(dim)).of(*sources)
+    target = first.with_structure(structure)
+    if dim == 0 and all(layout.is_flat for layout in layouts):
+        # Its backward copies nothing.
+        return torch.cat(list(promoted(tensors))), target
+    return splice(tensors, layouts, picks, target, pad), target
