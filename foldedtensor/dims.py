@@ -42,7 +42,9 @@ def dim_number(dim: Dim, names: Names | None, depth: int) -> int:
     """A negative number counts from the innermost dim."""
     if isinstance(dim, str):
         if names is None:
-            raise ValueError(f"there is no dim {dim!r}: the dims have no full_names")
+            raise ValueError(
+                f"there is no dim {dim!r}: the dims have no full_names; pass full_names="
+            )
         if dim not in names:
             raise ValueError(f"there is no dim {dim!r} among {names}")
         return names.index(dim)

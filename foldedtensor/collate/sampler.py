@@ -20,7 +20,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
 
     A batch's padded size is its number of samples times its longest length; an empty sample
     counts as 1. `lengths` has one integer per sample, or is an Arrow or `datasets` column of
-    lists, whose leaves are counted from its offsets.
+    lists, whose leaves are counted from its offsets; among dicts, those of the largest field.
 
     Each sample appears once an epoch, in an order fixed by `seed` and `set_epoch`. Without
     `shuffle`, the longest come first. `num_replicas` and `rank` default to those of torch's
@@ -173,25 +173,34 @@ def _checked_lengths(given: Any, max_tokens: int) -> Integers:
 def _read_lengths(source: Source) -> Any:
     if source.names is not None:
         raise ValueError(f"lengths must be one column, not a table of {source.names}")
-    lengths = np.concatenate([_leaves_per_row(chunk) for chunk in source.chunks] or [[]])
+    lengths = np.concatenate([_lengths_of(chunk) for chunk in source.chunks] or [[]])
     return lengths if source.order is None else lengths[source.order.to_numpy()]
 
 
-def _leaves_per_row(array: Any, depth: int = 0) -> Any:
-    """None where the items are leaves. Inner lists of a fixed size are feature axes."""
+def _lengths_of(array: Any) -> Any:
+    import pyarrow as pa
+
+    if counts := _leaves_per_row(array, is_sample=True):
+        return np.max(counts, axis=0)
+    if array.null_count or not pa.types.is_integer(array.type):
+        found = "nulls" if array.null_count else array.type
+        raise ValueError(f"lengths must hold integers or lists, but holds {found}")
+    return array.to_numpy()
+
+
+def _leaves_per_row(array: Any, is_sample: bool) -> list[Integers]:
+    """For each field that the rows hold in lists. Inner lists of a fixed size are feature axes."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
-    if isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-        if depth and isinstance(array, pa.FixedSizeListArray):
-            return None
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-        inner = _leaves_per_row(array.flatten(), depth + 1)
-        if inner is None:
-            return lengths
-        return np.diff(np.r_[0, inner.cumsum()][np.r_[0, lengths.cumsum()]])
-    if depth == 0 and (array.null_count or not pa.types.is_integer(array.type)):
-        found = "nulls" if array.null_count else array.type
-        raise ValueError(f"lengths must hold integers or lists, but holds {found}")
-    return None if depth else array.to_numpy()
+    if isinstance(array, pa.StructArray):
+        fields = [_leaves_per_row(child, is_sample) for child in array.flatten()]
+        ones = [np.ones(len(array), np.int64)] if any(fields) and not all(fields) else []
+        return [counts for field in fields for counts in field] + ones
+    is_list = isinstance(array, pa.ListArray | pa.LargeListArray)
+    if not is_list and not (is_sample and isinstance(array, pa.FixedSizeListArray)):
+        return []
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+    inner, bounds = _leaves_per_row(array.flatten(), False), np.r_[0, lengths.cumsum()]
+    return [np.diff(np.r_[0, counts.cumsum()][bounds]) for counts in inner] or [lengths]

@@ -41,7 +41,9 @@ def _deeper(first: Carrier, second: Carrier) -> Carrier:
         deep = first
     if first.ndim != second.ndim:
         shapes = f"{tuple(first.shape)} with {tuple(second.shape)}"
-        raise mismatch(f"broadcasting {shapes} would land a dim on another axis", ours, theirs)
+        advice = "Give both as many feature axes, as with unsqueeze(-1), after any align_as"
+        problem = f"broadcasting {shapes} would land a dim on another axis"
+        raise mismatch(problem, ours, theirs, advice)
     return deep
 
 
@@ -80,7 +82,9 @@ def class_loss(func: Function, args: Args, kwargs: Kwargs) -> Any:
         require_outer_axes(scores, target)
         if axes_of(target) > 1:
             problem = "this loss would take a dim for its classes, so flatten both operands"
-            raise mismatch(problem, layout_of(scores), layout_of(target))
+            raise mismatch(
+                problem, layout_of(scores), layout_of(target), "Write refold(-1) on each"
+            )
     if isinstance(target, Carrier) and scores.ndim == target.ndim + 1:
         return follow(target, func, args, kwargs)
     if isinstance(scores, Carrier) and axes_of(scores) == 1:

@@ -12,10 +12,12 @@ from ..structure import Structure
 _CPU = torch.device("cpu")
 
 
-def mismatch(problem: str, first: Layout, second: Layout) -> ValueError:
+_REFOLD = "refold() changes a layout, and a.align_as(b) gives a the layout of b"
+
+
+def mismatch(problem: str, first: Layout, second: Layout, advice: str = _REFOLD) -> ValueError:
     return ValueError(
-        f"{problem}: one has {first.describe()}, and the other {second.describe()}. "
-        "refold() changes a layout, and a.align_as(b) gives a the layout of b"
+        f"{problem}: one has {first.describe()}, and the other {second.describe()}. {advice}"
     )
 
 

@@ -65,7 +65,7 @@ def splice(
 def check_slice(cut: slice) -> slice:
     """The same slice, with a step, and with bounds that int64 can hold."""
     if not isinstance(cut, slice):
-        raise ValueError(f"a slice is expected, not {cut!r}")
+        raise ValueError(f"a slice is expected, such as slice(-1, None), not {cut!r}")
     start, stop, step = [
         None if bound is None else max(-_HUGE, min(operator.index(bound), _HUGE))
         for bound in (cut.start, cut.stop, cut.step)

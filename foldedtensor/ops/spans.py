@@ -31,7 +31,7 @@ def _checked(bounds: Tensor, axes: int | None) -> Tensor:
     if bounds.shape[-1:] != (2,) or (axes is not None and bounds.ndim != axes + 1):
         raise ValueError(
             "spans need one feature axis of (begin, end) after their dims, "
-            f"but have shape {tuple(bounds.shape)}"
+            f"but have shape {tuple(bounds.shape)}; their full_names must not name that axis"
         )
     return bounds.long()
 
@@ -90,4 +90,5 @@ def _require_counted_in(
     ours = (layout.dim(parent[0]) if parent else ROOT, over)
     theirs = (names.index(parent[0]) if parent else ROOT, unit)
     if not same_groups(layout.structure, ours, counted_in.structure, theirs, device):
-        raise mismatch("these spans were collated with other lengths", counted_in, layout)
+        advice = "Pool before items are dropped, or drop them with truncate=, which shifts spans"
+        raise mismatch("these spans were collated with other lengths", counted_in, layout, advice)

@@ -85,3 +85,10 @@ def test_lengths_from_a_dataset():
 def test_wrong_input(lengths, options, message):
     with pytest.raises(ValueError, match=message):
         list(TokenBudgetSampler(lengths, 8, **options))
+
+
+def test_the_leaves_inside_dicts_count():
+    orders = [{"day": 1, "items": [1] * 5}, {"day": 2, "items": [1] * 2}]
+    rows = [{"orders": orders}, {"orders": [{"day": 1, "items": []}] * 3}, {"orders": []}]
+    column = datasets.Dataset.from_list(rows)["orders"]
+    assert TokenBudgetSampler(column, 10).lengths.tolist() == [7, 3, 0]
