@@ -83,7 +83,10 @@ def class_loss(func: Function, args: Args, kwargs: Kwargs) -> Any:
         if axes_of(target) > 1:
             problem = "this loss would take a dim for its classes, so flatten both operands"
             raise mismatch(
-                problem, layout_of(scores), layout_of(target), "Write refold(-1) on each"
+                problem,
+                layout_of(scores),
+                layout_of(target),
+                "Write refold(-1) on each, after any align_as",
             )
     if isinstance(target, Carrier) and scores.ndim == target.ndim + 1:
         return follow(target, func, args, kwargs)
