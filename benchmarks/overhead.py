@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 
 import foldedtensor
 
-from .harness import OLD, OURS, Contender, agreed_race, old_release
+from .harness import OLD, OURS, Contender, agreed_race, old_release, race
 from .report import print_row
 
 PLAIN, WEIGHT = torch.ones(2, 3, 4), torch.ones(4, 4)
@@ -25,6 +25,17 @@ OPERATIONS = {
 }
 
 
+# These have no peer in 0.4.0, and torch has nothing to do for them.
+BOOKKEEPING = {
+    "`rename`": lambda x: x.rename(word="token"),
+    "`refine_names`": lambda x: x.refine_names(..., "hidden"),
+    "`align_to`": lambda x: x.align_to("doc", "word", "head", ...),
+    "`size`": lambda x: x.size("word"),
+    "`squeeze` that keeps the dim": lambda x: x.squeeze("word"),
+    "`align_tensors` of one layout": lambda x: foldedtensor.align_tensors(x, x),
+    "`summary`": lambda x: x.summary(),
+    "`Batch.to` its own device": lambda x: foldedtensor.Batch(x=x).to("cpu"),
+}
 IMPORT = """
 import sys, time, torch
 sys.dont_write_bytecode, sys.pycache_prefix = False, sys.argv[1]
@@ -56,4 +67,9 @@ def main() -> None:
         )
         ours, old = times[OURS] - times["plain"], times[OLD] - times["plain"]
         print_row([label, times["plain"], ours, old, f"{ours / old:.2f}"])
+    print("\n### Calls that move no values, on the same shape\n")
+    print_row(["Call", "Time"], header=True)
+    named = tensors[OURS].rename("doc", "word", None)
+    for label, operation in BOOKKEEPING.items():
+        print_row([label, race({OURS: Contender(operation, lambda: named)})[OURS]])
     print(f"\nImporting foldedtensor after torch takes {import_time():.0f} ms.")
