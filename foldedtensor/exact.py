@@ -37,11 +37,11 @@ def cast_exactly(values: Tensor, dtype: torch.dtype) -> Tensor:
     return cast
 
 
-def promoted(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def promoted(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The tensors in one dtype."""
     dtypes = [tensor.dtype for tensor in tensors]
     if len(set(dtypes)) == 1:
-        return tensors
+        return list(tensors)
     dtype = reduce(torch.promote_types, dtypes)
     return [cast_exactly(tensor, dtype) for tensor in tensors]
 

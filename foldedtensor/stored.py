@@ -59,7 +59,7 @@ def _store_structure(structure: Structure) -> tuple[Any, ...]:
     # The first byte is the size of each length, which is little-endian.
     size = np.min_scalar_type(lengths.max(initial=0)).itemsize
     packed = bytes([size]) + lengths.astype(f"<u{size}").tobytes()
-    outer = structure.up_to(structure.depth - 2) if structure.depth > 1 else None
+    outer = structure.outside(structure.depth - 1)
     return restore_structure, (VERSION, outer, packed)
 
 

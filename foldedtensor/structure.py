@@ -90,6 +90,10 @@ class Structure:
             found = found._outer
         return found
 
+    def outside(self, dim: int) -> Structure | None:
+        """The dims before `dim`, if there are any."""
+        return self.up_to(dim - 1) if dim else None
+
     def offsets(self, outer: int, inner: int) -> Integers:
         """Where the items of `inner` start in each item of `outer`, and their end."""
         return self.core.offsets(outer, inner)

@@ -28,8 +28,9 @@ def inverse(order: Tensor) -> Tensor:
 
 def reorder_batch(tensor: FoldedTensor, order: Tensor) -> FoldedTensor:
     """The outermost items in this order, padded on the right."""
-    ordered = take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True)))
-    return ordered.refold(padding_side="right") if ordered.padding_side == "left" else ordered
+    return take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True))).refold(
+        padding_side="right"
+    )
 
 
 def sort_batch_by_length(

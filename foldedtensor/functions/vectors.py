@@ -28,7 +28,7 @@ def flatten_tensors(tensors: Iterable[Tensor]) -> Tensor:
     torch.Size([10])
     """
     vectors = [values_of(tensor).flatten() for tensor in tensors]
-    return torch.cat(list(promoted(vectors))) if vectors else torch.empty(0)
+    return torch.cat(promoted(vectors)) if vectors else torch.empty(0)
 
 
 def unflatten_tensors(vector: Tensor, shapes: Iterable[Any]) -> list[Tensor]:

@@ -172,9 +172,9 @@ class Selecting(Carrier):
         """
         data, layout, traits = parts(self)
         number = named_dim(layout, dim)
-        axes = tuple(at - number - 1 for at in layout.data_dims if at > number)
         if number >= len(layout) - 2:
             return split_leaves(data, layout, number)
+        axes = tuple(at - number - 1 for at in layout.data_dims if at > number)
         traits, items = traits.counting(None), []
         for leaves, flat in split_items(data, layout, number):
             inner = flat.refolded(axes)

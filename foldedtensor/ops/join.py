@@ -40,5 +40,5 @@ def join(
     target = first.with_structure(structure)
     if dim == 0 and all(layout.is_flat for layout in layouts):
         # Its backward copies nothing.
-        return torch.cat(list(promoted(tensors))), target
+        return torch.cat(promoted(tensors)), target
     return splice(tensors, layouts, picks, target, pad), target

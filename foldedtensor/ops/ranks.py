@@ -67,7 +67,7 @@ def _items_on_device(structure: Structure, ranks: Ranks) -> tuple[Tensor, Struct
     """What `by_ranks` finds, in torch operations: the items' numbers, and their structure."""
     values, dim, shared, new = ranks
     if new is None:
-        parents, outer = structure.count(dim - 1), structure.up_to(dim - 1) if dim else None
+        parents, outer = structure.count(dim - 1), structure.outside(dim)
         new = Structure.extend(outer, np.full(parents, len(values) if shared else 1))
         values = values.repeat(parents) if shared else values
     offsets = portable.compose(structure, dim - 1, dim, values.device)

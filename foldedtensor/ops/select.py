@@ -36,8 +36,7 @@ class Selection(NamedTuple):
 
 def selection(picks: _C.Picks, old: Structure) -> Selection:
     """`picks` are among the innermost items of `old`, whose outer dims stay."""
-    outer = old.up_to(old.depth - 2) if old.depth > 1 else None
-    return Selection(picks, Structure(picks.structure(), old.depth, outer))
+    return Selection(picks, Structure(picks.structure(), old.depth, old.outside(old.depth - 1)))
 
 
 def select(data: Tensor, layout: Layout, chosen: Selection, pad: Number) -> tuple[Tensor, Layout]:

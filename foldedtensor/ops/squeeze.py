@@ -12,7 +12,7 @@ def without_dim(layout: Layout, dim: int) -> Layout | None:
     if depth == 1:
         return None
     kept = [at for at in range(depth) if at != dim]
-    joined = structure.up_to(dim - 1) if dim else None
+    joined = structure.outside(dim)
     for at in kept[dim:]:
         joined = Structure.extend(joined, structure.lengths(at))
     assert joined is not None
