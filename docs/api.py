@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import foldedtensor
-from foldedtensor.methods.windows import Windows
-from foldedtensor.summary import Summary
+from foldedtensor.layout.summary import Summary
+from foldedtensor.tensor.methods.windows import Windows
 
 PAGE = Path(__file__).with_suffix(".md")
 SECTIONS = {

@@ -1,7 +1,6 @@
 """Batches of nested, uneven data for PyTorch."""
 
 from . import stored  # noqa: F401  (importing it teaches pickle the stored form)
-from .build import as_folded_tensor
 from .collate import (
     ArrowDataset,
     Batch,
@@ -17,11 +16,12 @@ from .collate import (
     fold_map,
     tokenize_words,
 )
-from .functions.by_length import sort_batch_by_length
-from .functions.joining import align_tensors, cat
-from .functions.vectors import flat_dot, flatten_tensors, unflatten_tensors
-from .layout import FoldedTensorLayout
-from .tensor import FoldedTensor
+from .layout.layout import FoldedTensorLayout
+from .tensor.build import as_folded_tensor
+from .tensor.folded import FoldedTensor
+from .tensor.functions.by_length import sort_batch_by_length
+from .tensor.functions.joining import align_tensors, cat
+from .tensor.functions.vectors import flat_dot, flatten_tensors, unflatten_tensors
 
 FoldedTensorLengths = FoldedTensorLayout
 """Its name in 0.4.0."""

@@ -8,6 +8,7 @@ A structure refers to the one outside it, so pickle stores a shared dim once.
 from __future__ import annotations
 
 import copyreg
+import sys
 from itertools import takewhile
 from typing import Any
 
@@ -15,13 +16,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .axis_names import require_distinct
-from .carrier import Traits, adopt
-from .dims import check_data_dims, check_names
-from .layout import FoldedTensorLayout as Layout
-from .padding import Number
-from .structure import Structure
-from .tensor import FoldedTensor
+from .layout import padding
+from .layout.axis_names import require_distinct
+from .layout.dims import check_data_dims, check_names
+from .layout.layout import FoldedTensorLayout as Layout
+from .layout.padding import Number
+from .layout.structure import Structure
+from .loading import loader
+from .tensor.carrier import Traits, adopt
+from .tensor.folded import FoldedTensor
 
 VERSION = 1
 
@@ -165,3 +168,6 @@ copyreg.pickle(Structure, _store_structure)
 copyreg.pickle(Layout, _store_layout)
 copyreg.pickle(FoldedTensor, _store_tensor)
 torch.serialization.add_safe_globals([restore_structure, restore_layout, restore_tensor])
+
+# Pickled collators of releases 1.0 and 1.1 name `Padding` and `Unset` under these modules.
+sys.modules["foldedtensor.padding"], sys.modules["foldedtensor.loader"] = padding, loader

@@ -5,7 +5,7 @@ from torch.nn import functional as nnf
 
 from foldedtensor import FoldedTensor
 from foldedtensor import as_folded_tensor as F
-from foldedtensor.dispatch import table
+from foldedtensor.tensor.dispatch import table
 
 # Every axis has the same size, so that a matching shape proves nothing.
 LENGTHS = [[3], [3, 1, 2]]

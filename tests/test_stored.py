@@ -89,6 +89,22 @@ def test_a_pickle_of_format_1_opens():
     assert x.lengths.padding == ("left", 1, ((0, 3), (1, 3)))
 
 
+def test_collators_of_format_1_open():
+    # Written once; every later release must open it.
+    pooling, packing = pickle.loads(
+        Path(__file__).with_name("collators_format_1.pickle").read_bytes()
+    )
+    batch = pooling([{"ids": [[1, 2], [3], [4]], "tags": [5, None, 6], "spans": [(0, 1)]}])
+    assert batch["ids"].tolist() == [[0, 1, 2, 3]] and batch["ids"].dtype == torch.int32
+    assert [batch[key].to_nested_lists() for key in ("sums", "largest")] == [[[3, 3]], [[2]]]
+    assert (batch["tags"].tolist(), batch["tags"].pad_value) == ([5, 0], -100)
+
+    batch = packing([{"ids": [7]}, {"ids": [8, 9]}])
+    assert batch["position_ids"].tolist() == [[2, 3, 2]]
+    assert batch["labels"].tolist() == [[-100, 9, -100]]
+    assert batch["attention_mask"].shape == (1, 1, 3, 3)
+
+
 def test_options_that_are_enums_or_numpy_strings():
     doc = enum.Enum("Name", {"DOC": "doc"}, type=str).DOC
     ignored = enum.IntEnum("Label", {"IGNORED": -100}).IGNORED

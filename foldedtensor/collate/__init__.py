@@ -1,5 +1,6 @@
 """From samples to batches of folded tensors."""
 
+from ..text.tokenize import tokenize_words
 from .batch import Batch
 from .collator import fold_collate
 from .dataset import ArrowDataset
@@ -8,7 +9,6 @@ from .mapping import fold_map
 from .pack import Pack
 from .sampler import TokenBudgetSampler
 from .sort import SortByLength
-from .tokenize import tokenize_words
 from .transforms import Pool, PoolSpans, Refold
 
 __all__ = [

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..dims import Dim, as_dims
+from ..layout.dims import Dim, as_dims
 from ..stored import VERSION, check_version, require
-from ..tensor import FoldedTensor
+from ..tensor.folded import FoldedTensor
 from .trainers import guard_against_cuts
 
 

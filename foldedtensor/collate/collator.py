@@ -8,11 +8,11 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from ..adapt import as_record
-from ..arrow import Rows, as_rows, joined
-from ..dims import Dim, Names, as_dims, check_names, increasing_dims
-from ..loader import UNSET
-from ..padding import TIGHT, Padding, check_side, check_size
+from ..layout.dims import Dim, Names, as_dims, check_names, increasing_dims
+from ..layout.padding import TIGHT, Padding, check_side, check_size
+from ..loading.adapt import as_record
+from ..loading.arrow import Rows, as_rows, joined
+from ..loading.loader import UNSET
 from .batch import Batch
 from .columns import declare
 from .discover import BARE, Found, column_for, discover

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C
-from ..dims import Dim, Names, check_data_dims, increasing_dims
-from ..dtypes import INFERRED
-from ..loader import dtype_code, load, reader
-from ..padding import Number
+from ..layout.dims import Dim, Names, check_data_dims, increasing_dims
+from ..layout.dtypes import INFERRED
+from ..layout.padding import Number
+from ..loading.loader import dtype_code, load, reader
 from .fields import Field, Spans
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset, IterableDataset
 
-from ..arrow import Rows, Source, decoders_of, open_dataset
+from ..loading.arrow import Rows, Source, decoders_of, open_dataset
 
 
 class ArrowDataset(Dataset[Any]):

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from numbers import Number
 from typing import Any, NamedTuple
 
-import numpy as np
-from torch import Tensor
-
 from .. import _C
-from ..adapt import adapt, as_record
-from ..arrow import Rows, as_rows
-from ..dims import Dim, Names
-from ..dtypes import INFERRED, OBJECTS
-from ..loader import reader
+from ..layout.dims import Dim, Names
+from ..layout.dtypes import INFERRED, OBJECTS
+from ..loading.adapt import as_record
+from ..loading.arrow import Rows
+from ..loading.loader import reader
+from ..loading.nesting import first_leaf, is_dense, items_of
 from .columns import Column, as_far_as_it_goes
 
 SAMPLE = "sample"
@@ -32,62 +30,9 @@ class Found(NamedTuple):
     """"numbers", "objects", or "nothing" if all its lists are empty."""
 
 
-def _items(value: Any) -> Sequence[Any] | None:
-    """The items of something that the loader takes for a list."""
-    if type(value) is list or type(value) is tuple or type(value) is range:
-        return value
-    if type(value) in (int, float, str, dict) or value is None or _is_dense(value):
-        return None
-    if (rows := as_rows(value)) is not None:
-        return rows.in_python()
-    if isinstance(value, Sequence | np.ndarray | Tensor) or hasattr(value, "to_numpy"):
-        items = adapt(value, isinstance(value, Tensor), isinstance(value, tuple))
-        return items if isinstance(items, list) else None
-    return None
-
-
-def _is_dense(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biufc"
-    return (
-        isinstance(value, Tensor) and not value.is_nested and len(getattr(value, "lengths", ())) < 2
-    )
-
-
 def _distinct(values: list[Any]) -> list[Any]:
     """A repeated object shows no new field, and a few of them can stand for billions."""
     return list({id(value): value for value in values}.values())
-
-
-def _first_leaf(value: Any, leafless: dict[Any, Any], depth: int = 0) -> tuple[int, Any]:
-    """(levels of lists, first leaf); without a leaf, the deepest level and None.
-
-    `leafless` remembers the lists that were searched in vain, and keeps them alive.
-    """
-    if leafless and (id(value), depth) in leafless:
-        return leafless[id(value), depth][0], None
-    items = _items(value)
-    if items is None:
-        if _is_dense(value) and 0 in value.shape:
-            return depth + 1, None
-        return depth, value
-    if depth > _C.MAX_DIMS:
-        raise ValueError(
-            f"a sample is nested more than {_C.MAX_DIMS} deep; does it contain itself?"
-        )
-    deepest = depth + 1
-    for item in items:
-        found, leaf = _first_leaf(item, leafless, depth + 1)
-        if leaf is not None:
-            return found, leaf
-        deepest = max(deepest, found)
-    leafless[id(value), depth] = deepest, value
-    return deepest, None
-
-
-def depth_of(value: Any) -> int:
-    """How many levels of lists lead to the first leaf."""
-    return _first_leaf(value, {})[0]
 
 
 def discover(
@@ -97,7 +42,7 @@ def discover(
     if len(values) == 1 and type(values[0]) is Rows:
         yield from _discover_arrow(values[0], path, lists)
         return
-    levels, leaf = _first_leaf(values, {})
+    levels, leaf = first_leaf(values, {})
     lists = (*lists, levels - 1)
     if len(path) > _C.MAX_DIMS:
         raise ValueError(
@@ -105,7 +50,7 @@ def discover(
         )
     if leaf is None:
         yield Found(path, lists, 0, "nothing" if levels > 1 else "objects")
-    elif _is_dense(leaf):
+    elif is_dense(leaf):
         yield Found(path, lists, leaf.ndim, "numbers")
     elif isinstance(leaf, Number):
         yield Found(path, lists, 0, "numbers")
@@ -113,7 +58,7 @@ def discover(
         yield Found(path, lists, 0, "objects")
     else:
         for _ in range(levels - 1):
-            values = [item for value in _distinct(values) for item in _items(value) or ()]
+            values = [item for value in _distinct(values) for item in items_of(value) or ()]
         records = [record for record in map(as_record, values) if record is not None]
         keys = {key: None for record in records for key in record}
         if not keys and len(records) < sum(value is not None for value in values):

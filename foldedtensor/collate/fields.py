@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..dims import Dim, as_dims, check_data_dims, check_names
-from ..dtypes import check_dtype
-from ..loader import UNSET
-from ..padding import Number, check_pad_value, encode_pad_value
+from ..layout.dims import Dim, as_dims, check_data_dims, check_names
+from ..layout.dtypes import check_dtype
+from ..layout.padding import Number, check_pad_value, encode_pad_value
+from ..loading.loader import UNSET
 
 
 def _check_dims(field: Field | Spans) -> None:

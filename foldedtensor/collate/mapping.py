@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..arrow import Rows, Source, decoders_of, visible_columns
-from ..build import as_folded_tensor
-from ..tensor import FoldedTensor
+from ..loading.arrow import Rows, Source, decoders_of, visible_columns
+from ..tensor.build import as_folded_tensor
+from ..tensor.folded import FoldedTensor
 
 
 def fold_map(

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..carrier import adopt, parts, wrap
-from ..dims import Dim, check_names
-from ..layout import FoldedTensorLayout as Layout
+from ..layout.dims import Dim, check_names
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import check_size
+from ..layout.structure import Structure
 from ..ops.refold import leaves_of
-from ..padding import check_size
-from ..structure import Structure
-from ..tensor import FoldedTensor
+from ..tensor.carrier import adopt, parts, wrap
+from ..tensor.folded import FoldedTensor
 from .batch import Batch, folded_field
 
 IGNORED = -100

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..carrier import NO_TRAITS, Traits, adopt
-from ..layout import FoldedTensorLayout as Layout
-from ..loader import Axes, as_tensor, lay_out, load
-from ..padding import Padding
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Padding
+from ..loading.loader import Axes, as_tensor, lay_out, load
+from ..tensor.carrier import NO_TRAITS, Traits, adopt
 from .batch import Batch
 from .columns import Column
 from .sharing import Sharing

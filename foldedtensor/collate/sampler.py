@@ -10,9 +10,9 @@ import numpy as np
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
-from ..arrow import Source, as_rows
-from ..padding import check_size
-from ..structure import Integers, as_integers
+from ..layout.padding import check_size
+from ..layout.structure import Integers, as_integers
+from ..loading.arrow import Source, as_rows
 
 
 class TokenBudgetSampler(Sampler[list[int]]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..structure import ROOT, Structure
+from ..layout.structure import ROOT, Structure
 from .columns import Column
 
 

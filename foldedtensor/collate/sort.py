@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..devices import send
-from ..functions.by_length import inverse, leaf_counts, reorder_batch
-from ..tensor import FoldedTensor
+from ..layout.devices import send
+from ..tensor.folded import FoldedTensor
+from ..tensor.functions.by_length import inverse, leaf_counts, reorder_batch
 from .batch import Batch, folded_field
 
 RESTORATION = "restoration_indices"

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..kernels import native
-from ..layout import FoldedTensorLayout as Layout
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import Structure
 from ..ops.spans import SpanBounds, shared_names
-from ..structure import Structure
 from .columns import Column
 
 

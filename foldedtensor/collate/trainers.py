@@ -14,7 +14,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import SequentialSampler
 
-from ..tensor import FoldedTensor
+from ..tensor.folded import FoldedTensor
 from .sampler import TokenBudgetSampler
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..dims import Dim, as_dims
+from ..layout.dims import Dim, as_dims
 from ..ops.pool import check_mode
 from .batch import Batch, folded_field
 

@@ -20,8 +20,8 @@ from torch import Tensor
 from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import get_worker_info
 
-from ..dtypes import CODES
-from ..tensor import FoldedTensor
+from ..layout.dtypes import CODES
+from ..tensor.folded import FoldedTensor
 from .batch import Batch
 from .trainers import guard_against_cuts
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from .. import _C
-from ..layout import FoldedTensorLayout as Layout
-from ..loader import as_tensor
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import Structure
+from ..loading.loader import as_tensor
 from ..ops.select import Selection, by_flags, by_slice, check_slice, select, selection
-from ..structure import Structure
 from .columns import Column
 from .spans import SpanLink
 

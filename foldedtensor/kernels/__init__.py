@@ -15,8 +15,8 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .. import _C
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
 from . import native, portable
 from .spans import SpanBounds
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..structure import ROOT, Structure
+from ..layout.structure import ROOT, Structure
 
 
 class SpanBounds(NamedTuple):

@@ -6,8 +6,8 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..kernels import native, portable
-from ..layout import FoldedTensorLayout as Layout
-from ..structure import Structure
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import Structure
 
 _CPU = torch.device("cpu")
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ..kernels import backend_for
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number
-from ..structure import ROOT
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
+from ..layout.structure import ROOT
 from .agree import same_groups
 from .refold import refold
 

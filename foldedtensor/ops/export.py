@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..devices import for_training
 from ..kernels import portable
-from ..layout import FoldedTensorLayout as Layout
-from ..structure import Structure
+from ..layout.devices import for_training
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import Structure
 from .refold import leaves_of
 
 

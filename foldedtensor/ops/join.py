@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from ..exact import promoted
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number
+from ..kernels.exact import promoted
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
 from .agree import mismatch, same_lengths
 from .select import selection, splice
 

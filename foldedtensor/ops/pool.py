@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..exact import require_computable
 from ..kernels import Backend, backend_for
-from ..layout import FoldedTensorLayout as Layout
+from ..kernels.exact import require_computable
+from ..layout.layout import FoldedTensorLayout as Layout
 from .spans import SpanBounds
 
 MODES = ("sum", "mean", "max", "min", "first", "last")

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import _C
-from ..devices import send
-from ..exact import cast_exactly, require_integers
 from ..kernels import backend_for, native, portable
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number
-from ..structure import Structure
+from ..kernels.exact import cast_exactly, require_integers
+from ..layout.devices import send
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
+from ..layout.structure import Structure
 from .agree import mismatch, same_lengths
 from .refold import from_leaves, leaves_of
 from .select import Selection, on_host, selection

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..exact import cast_exactly, require_computable
 from ..kernels import backend_for
-from ..layout import FoldedTensorLayout as Layout
+from ..kernels.exact import cast_exactly, require_computable
+from ..layout.layout import FoldedTensorLayout as Layout
 from .refold import from_leaves, leaves_of
 
 _POOLED = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}

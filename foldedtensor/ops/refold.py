@@ -5,8 +5,8 @@ from __future__ import annotations
 from torch import Tensor
 
 from ..kernels import backend_for
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
 
 
 def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Tensor:

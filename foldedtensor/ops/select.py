@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.func import debug_unwrap
 
 from .. import _C
-from ..exact import promoted
 from ..kernels import backend_for, native
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number
-from ..structure import Structure
+from ..kernels.exact import promoted
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
+from ..layout.structure import Structure
 
 _HUGE = 2**62
 

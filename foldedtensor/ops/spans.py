@@ -7,11 +7,11 @@ import math
 import torch
 from torch import Tensor
 
-from ..dims import Names
-from ..exact import require_integers
+from ..kernels.exact import require_integers
 from ..kernels.spans import SpanBounds
-from ..layout import FoldedTensorLayout as Layout
-from ..structure import ROOT
+from ..layout.dims import Names
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import ROOT
 from .agree import mismatch, same_groups
 from .refold import leaves_of
 

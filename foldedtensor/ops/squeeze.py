@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..layout import FoldedTensorLayout as Layout
-from ..structure import Structure
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import Structure
 
 
 def without_dim(layout: Layout, dim: int) -> Layout | None:

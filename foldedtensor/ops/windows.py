@@ -5,9 +5,9 @@ from __future__ import annotations
 from torch import Tensor
 
 from .. import _C
-from ..layout import FoldedTensorLayout as Layout
-from ..padding import Number, Padding
-from ..structure import Structure
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number, Padding
+from ..layout.structure import Structure
 from .select import splice
 
 

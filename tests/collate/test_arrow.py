@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from foldedtensor import Field, FoldedTensor, Spans, fold_collate
 from foldedtensor import as_folded_tensor as F
-from foldedtensor.arrow import Rows
 from foldedtensor.collate import ArrowDataset
+from foldedtensor.loading.arrow import Rows
 
 from .. import reference as ref
 

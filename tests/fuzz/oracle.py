@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import torch
 
-from foldedtensor.dtypes import CODES
+from foldedtensor.layout.dtypes import CODES
 
 from .. import reference as ref
 

@@ -11,8 +11,8 @@ from torch._C import _from_dlpack, _to_dlpack
 from torch.autograd import Function
 
 from ... import _C
-from ...layout import FoldedTensorLayout as Layout
-from ...padding import Number, encode_pad_value
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.padding import Number, encode_pad_value
 
 
 def lend(tensor: Tensor, geometry: _C.Geometry | int | None = None) -> Any:

@@ -11,8 +11,8 @@ from torch.autograd import Function
 
 from ... import _C
 from ..._C import Linear
-from ...layout import FoldedTensorLayout as Layout
-from ...padding import Number
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.padding import Number
 from ..spans import SpanBounds
 from .moves import lend, move, tracked
 from .splices import splice

@@ -11,7 +11,7 @@ from torch.autograd import Function
 
 from ... import _C
 from ..._C import Linear
-from ...layout import FoldedTensorLayout as Layout
+from ...layout.layout import FoldedTensorLayout as Layout
 from .moves import lend, move, tracked
 from .pooling import item_ranges, linear, plan_for
 

@@ -10,8 +10,8 @@ from torch._C import _from_dlpack
 from torch.autograd import Function
 
 from ... import _C
-from ...layout import FoldedTensorLayout as Layout
-from ...padding import Number, encode_pad_value
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.padding import Number, encode_pad_value
 from .moves import lend, tracked
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ... import _C
-from ...devices import for_training, send
-from ...layout import FoldedTensorLayout as Layout
-from ...padding import Number, encode_pad_value
-from ...structure import ROOT, Structure
+from ...layout.devices import for_training, send
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.padding import Number, encode_pad_value
+from ...layout.structure import ROOT, Structure
 
 
 def descend(structure: Structure, items: Tensor, outer: int, inner: int) -> Tensor:

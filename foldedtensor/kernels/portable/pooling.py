@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...devices import send
-from ...exact import is_whole, require_unwrapped
-from ...layout import FoldedTensorLayout as Layout
-from ...padding import Number, encode_pad_value
+from ...layout.devices import send
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.padding import Number, encode_pad_value
+from ..exact import is_whole, require_unwrapped
 from ..spans import SpanBounds
 from . import merges
 from .moves import compose, descend, gather, owners_of_leaves, parents_of, scatter

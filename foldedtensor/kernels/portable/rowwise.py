@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...layout import FoldedTensorLayout as Layout
-from ...structure import ROOT
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.structure import ROOT
 from . import merges
 from .moves import owners_of_leaves
 from .pooling import as_rows, from_rows, item_ranges

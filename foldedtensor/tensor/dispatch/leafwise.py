@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...ops.agree import mismatch, require_same_leaves
 from ..carrier import Carrier, computed, disown, layout_of, relabel, traits_of
-from ..ops.agree import mismatch, require_same_leaves
 from .follow import Args, Function, Kwargs, argument, axes_of, follow, paired, subject, unknown
 
 

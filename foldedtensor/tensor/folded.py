@@ -10,6 +10,17 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ..kernels import ORDINARY_TYPES, backend_for
+from ..layout.devices import for_training
+from ..layout.dims import Dim, Names
+from ..layout.layout import FoldedTensorLayout
+from ..layout.padding import Number, check_pad_value, encode_pad_value
+from ..layout.summary import Summary, summarize
+from ..ops.agree import mismatch, require_same_leaves, same_lengths
+from ..ops.export import to_arrow, to_jagged
+from ..ops.pool import pool, pool_spans
+from ..ops.refold import leaves_of, refold
+from ..ops.spans import folded_bounds, plain_bounds
 from .carrier import (
     Carrier,
     Traits,
@@ -22,22 +33,11 @@ from .carrier import (
     without_dispatch,
     wrap,
 )
-from .devices import for_training
-from .dims import Dim, Names
 from .dispatch import dispatch
-from .kernels import ORDINARY_TYPES, backend_for
-from .layout import FoldedTensorLayout
 from .methods.naming import Naming
 from .methods.reductions import Reductions
 from .methods.selection import Selecting
 from .methods.windows import Windowing
-from .ops.agree import mismatch, require_same_leaves, same_lengths
-from .ops.export import to_arrow, to_jagged
-from .ops.pool import pool, pool_spans
-from .ops.refold import leaves_of, refold
-from .ops.spans import folded_bounds, plain_bounds
-from .padding import Number, check_pad_value, encode_pad_value
-from .summary import Summary, summarize
 
 
 class FoldedTensor(Reductions, Selecting, Naming, Windowing):

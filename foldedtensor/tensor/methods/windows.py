@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _C
+from ... import _C
+from ...layout.devices import send
+from ...layout.dims import Dim
+from ...layout.dtypes import CODES
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.padding import check_size
+from ...loading.loader import as_tensor, load, reader
+from ...ops.agree import mismatch, same_lengths
+from ...ops.select import splice
+from ...ops.windows import cut_windows
 from ..carrier import NO_TRAITS, Carrier, adopt, parts
-from ..devices import send
-from ..dims import Dim
-from ..dtypes import CODES
-from ..layout import FoldedTensorLayout as Layout
-from ..loader import as_tensor, load, reader
-from ..ops.agree import mismatch, same_lengths
-from ..ops.select import splice
-from ..ops.windows import cut_windows
-from ..padding import check_size
 
 
 class Windows:

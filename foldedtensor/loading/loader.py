@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch._C import _from_dlpack
 
-from . import _C
+from .. import _C
+from ..kernels import native
+from ..layout.dims import Names, label
+from ..layout.dtypes import CODES, INFERRED
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number, encode_pad_value, too_much_padding
+from ..layout.structure import Structure
+from ..ops.refold import refold
 from .adapt import adapt
-from .dims import Names, label
-from .dtypes import CODES, INFERRED
-from .kernels import native
-from .layout import FoldedTensorLayout as Layout
-from .ops.refold import refold
-from .padding import Number, encode_pad_value, too_much_padding
-from .structure import Structure
 
 
 class Unset(enum.Enum):

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...kernels.exact import is_whole, promoted, require_unwrapped
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...ops.refold import from_leaves, leaves_of
 from ..carrier import Carrier, adopt, parts
-from ..exact import is_whole, promoted, require_unwrapped
-from ..layout import FoldedTensorLayout as Layout
-from ..ops.refold import from_leaves, leaves_of
 
 
 def values_of(tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import _C
+from .. import _C
 from .dtypes import CODES, check_dtype
 
 Number = bool | int | float | complex

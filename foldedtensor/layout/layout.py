@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import _C
+from .. import _C
 from .dims import (
     Dim,
     Names,

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .layout import FoldedTensorLayout as Layout
-from .padding import Number
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number
 
 if TYPE_CHECKING:
-    from .tensor import FoldedTensor
+    from .folded import FoldedTensor
 
 
 class Traits(NamedTuple):

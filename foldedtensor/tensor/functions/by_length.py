@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...layout.devices import send
+from ...layout.structure import Integers
+from ...ops.ranks import Ranks, by_ranks
 from ..carrier import Carrier, layout_of
-from ..devices import send
+from ..folded import FoldedTensor
 from ..methods.selection import take
-from ..ops.ranks import Ranks, by_ranks
-from ..structure import Integers
-from ..tensor import FoldedTensor
 from .vectors import values_of
 
 

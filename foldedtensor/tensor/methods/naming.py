@@ -7,7 +7,15 @@ from typing import Any
 
 from torch import Tensor
 
-from ..axis_names import AxisNames, order_axes, renamed, require_distinct, require_refinement
+from ...layout.axis_names import (
+    AxisNames,
+    order_axes,
+    renamed,
+    require_distinct,
+    require_refinement,
+)
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...ops.align import align
 from ..carrier import (
     Carrier,
     Traits,
@@ -20,8 +28,6 @@ from ..carrier import (
     without_dispatch,
     wrap,
 )
-from ..layout import FoldedTensorLayout as Layout
-from ..ops.align import align
 
 
 def _or_none(names: AxisNames) -> Any:

@@ -9,6 +9,15 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...layout.dims import require_no_repeat
+from ...layout.dtypes import CODES
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...loading.loader import load, reader
+from ...ops import ranks, select
+from ...ops.align import require_within
+from ...ops.export import split_items, split_leaves
+from ...ops.refold import from_leaves, leaves_of, refold
+from ...ops.squeeze import without_dim
 from ..carrier import (
     Carrier,
     adopt,
@@ -19,15 +28,6 @@ from ..carrier import (
     traits_of,
     without_dispatch,
 )
-from ..dims import require_no_repeat
-from ..dtypes import CODES
-from ..layout import FoldedTensorLayout as Layout
-from ..loader import load, reader
-from ..ops import ranks, select
-from ..ops.align import require_within
-from ..ops.export import split_items, split_leaves
-from ..ops.refold import from_leaves, leaves_of, refold
-from ..ops.squeeze import without_dim
 from .by_name import by_name, named_dim
 
 _VALUE = reader("[value]")

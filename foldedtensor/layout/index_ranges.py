@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch._C import _from_dlpack
 
-from . import _C
+from .. import _C
 from .structure import as_integers
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...layout.layout import FoldedTensorLayout as Layout
 from ..carrier import (
     Carrier,
     feature_names,
@@ -19,7 +20,6 @@ from ..carrier import (
     wrap,
 )
 from ..dispatch import dispatch
-from ..layout import FoldedTensorLayout as Layout
 
 Method = Callable[..., Any]
 

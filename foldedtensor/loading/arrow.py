@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from . import _C
+from .. import _C
 
 
 def require_room(items: int, bytes_each: int) -> None:

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...kernels.exact import cast_exactly
+from ...layout.layout import FoldedTensorLayout as Layout
+from ...layout.structure import ROOT
+from ...ops.reduce import locate, reduce, scan, sort
+from ...ops.refold import from_leaves
 from ..carrier import Carrier, Traits, adopt, computed, operand, without_dispatch
-from ..exact import cast_exactly
-from ..layout import FoldedTensorLayout as Layout
-from ..ops.reduce import locate, reduce, scan, sort
-from ..ops.refold import from_leaves
-from ..structure import ROOT
 from .by_name import by_name, parent_of_innermost
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dtypes import OBJECTS
-from ..loader import load, reader
-from .discover import depth_of
+from ..layout.dtypes import OBJECTS
+from ..loading.loader import load, reader
+from ..loading.nesting import depth_of
 
 _WORDS = reader("words")
 

@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...ops.agree import require_same_leaves
 from ..carrier import NO_TRAITS, Carrier, Traits, adopt, disown, layout_of
-from ..ops.agree import require_same_leaves
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]

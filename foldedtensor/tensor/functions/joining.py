@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...ops.join import join
 from ..carrier import Carrier, adopt, operand, without_dispatch, wrap
-from ..ops.join import join
-from ..tensor import FoldedTensor
+from ..folded import FoldedTensor
 
 
 def _require_folded(tensors: Sequence[Any], function: str) -> None:

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ..kernels.native import lend
+from ..ops.export import from_jagged
+from ..ops.refold import leaves_of
+from ..tensor.carrier import Carrier, parts
 from .arrow import as_rows, require_room
-from .carrier import Carrier, parts
-from .kernels.native import lend
-from .ops.export import from_jagged
-from .ops.refold import leaves_of
 
 _TEXT = (str, bytes, bytearray)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 
-from . import _C
+from .. import _C
 
 Dim = int | str
 Names = tuple[str, ...]

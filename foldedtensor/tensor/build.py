@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..layout.dims import Dim, Names, as_dims, check_data_dims, check_names
+from ..layout.dtypes import INFERRED, check_dtype
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import TIGHT, Number, check_pad_value, encode_pad_value
+from ..layout.structure import Structure
+from ..loading.loader import UNKNOWN_DIMS, UNSET, Axes, as_tensor, dtype_code, lay_out, load, reader
+from ..ops.agree import mismatch
+from ..ops.export import from_jagged
+from ..ops.refold import leaves_of
 from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, rearranged, wrap
-from .dims import Dim, Names, as_dims, check_data_dims, check_names
-from .dtypes import INFERRED, check_dtype
-from .layout import FoldedTensorLayout as Layout
-from .loader import UNKNOWN_DIMS, UNSET, Axes, as_tensor, dtype_code, lay_out, load, reader
-from .ops.agree import mismatch
-from .ops.export import from_jagged
-from .ops.refold import leaves_of
-from .padding import TIGHT, Number, check_pad_value, encode_pad_value
-from .structure import Structure
-from .tensor import FoldedTensor
+from .folded import FoldedTensor
 
 _DATA = reader("data")
 

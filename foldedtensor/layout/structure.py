@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch.compiler import is_dynamo_compiling
 
-from . import _C
+from .. import _C
 from .devices import for_training, send
 
 ROOT = -1

@@ -1,0 +1,1 @@
+"""The Python side of the loader, for Python objects and for Arrow data."""

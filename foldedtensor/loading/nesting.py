@@ -1,0 +1,66 @@
+"""Finds out how deep Python data nests, before it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from .. import _C
+from .adapt import adapt
+from .arrow import as_rows
+
+
+def items_of(value: Any) -> Sequence[Any] | None:
+    """The items of something that the loader takes for a list."""
+    if type(value) is list or type(value) is tuple or type(value) is range:
+        return value
+    if type(value) in (int, float, str, dict) or value is None or is_dense(value):
+        return None
+    if (rows := as_rows(value)) is not None:
+        return rows.in_python()
+    if isinstance(value, Sequence | np.ndarray | Tensor) or hasattr(value, "to_numpy"):
+        items = adapt(value, isinstance(value, Tensor), isinstance(value, tuple))
+        return items if isinstance(items, list) else None
+    return None
+
+
+def is_dense(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufc"
+    return (
+        isinstance(value, Tensor) and not value.is_nested and len(getattr(value, "lengths", ())) < 2
+    )
+
+
+def first_leaf(value: Any, leafless: dict[Any, Any], depth: int = 0) -> tuple[int, Any]:
+    """(levels of lists, first leaf); without a leaf, the deepest level and None.
+
+    `leafless` remembers the lists that were searched in vain, and keeps them alive.
+    """
+    if leafless and (id(value), depth) in leafless:
+        return leafless[id(value), depth][0], None
+    items = items_of(value)
+    if items is None:
+        if is_dense(value) and 0 in value.shape:
+            return depth + 1, None
+        return depth, value
+    if depth > _C.MAX_DIMS:
+        raise ValueError(
+            f"a sample is nested more than {_C.MAX_DIMS} deep; does it contain itself?"
+        )
+    deepest = depth + 1
+    for item in items:
+        found, leaf = first_leaf(item, leafless, depth + 1)
+        if leaf is not None:
+            return found, leaf
+        deepest = max(deepest, found)
+    leafless[id(value), depth] = deepest, value
+    return deepest, None
+
+
+def depth_of(value: Any) -> int:
+    """How many levels of lists lead to the first leaf."""
+    return first_leaf(value, {})[0]
