@@ -22,13 +22,16 @@ FUZZ_SECONDS ?= 600
 FUZZ_CXX ?= clang++
 FUZZ_OBJECTS := $(patsubst csrc/%.cpp,build/fuzz/objects/%.o,$(wildcard csrc/*/*.cpp))
 
-.PHONY: test test-trainers test-dependents test-sanitized fuzz lint example benchmark docs format
+.PHONY: test test-models test-trainers test-dependents test-sanitized fuzz lint example benchmark docs format
 
 test: lint
 	$(BIN)/pytest -q
 
 test-trainers: .venv/trainers
 	$(BIN)/pytest -q tests/trainers
+
+test-models: .venv/built
+	$(BIN)/pytest -q --all-models tests/models/test_sweep.py
 
 test-dependents: build/dependents/ready $(OLD_RELEASE)
 	build/dependents/bin/python -m pytest -q tests/dependents

@@ -1,9 +1,13 @@
-"""The names that the examples in docstrings use."""
+"""The names that the examples in docstrings use, and the options of the tests."""
 
 import pytest
 import torch
 
 import foldedtensor
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-models", action="store_true", help="sweep all of transformers' models")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -13,7 +13,9 @@ from . import report
 from .harness import COPY, OLD, OURS, disagreeing, race
 
 SWEEPS = ("load", "collate", "preparing", "layouts", "pooling", "named", "selection", "vectors")
-TABLES = ("epoch", "step", "overhead", "memory")
+MODELS = ("encoders", "attention")
+"""The tables that are made for each number of threads. The others use the first."""
+TABLES = (*MODELS, "packing", "epoch", "step", "overhead", "memory")
 
 
 def sweep(group: str, only: str, thread_counts: list[int]) -> Iterator[report.Row]:
@@ -58,9 +60,9 @@ def main() -> None:
 
         report.save(rows, options.save)
         draw(rows, options.save.with_suffix(".svg"))
-    torch.set_num_threads(options.threads[0])
-    for group in TABLES:
-        if group in chosen:
+    for group in [group for group in TABLES if group in chosen]:
+        for threads in options.threads if group in MODELS else options.threads[:1]:
+            torch.set_num_threads(threads)
             importlib.import_module(f"benchmarks.{group}").main()
 
 

@@ -122,7 +122,7 @@ def packed(count: int) -> Contenders:
     from transformers import DataCollatorWithFlattening
 
     samples = [{"input_ids": sample["ids"]} for sample in tokens(count)]
-    collate = fold_collate({"input_ids": ("doc", "token")}, transforms=[Pack("input_ids")])
+    collate = fold_collate({"input_ids": ("doc", "token")}, transforms=[Pack("input_ids", None)])
     peer = DataCollatorWithFlattening(return_flash_attn_kwargs=True)
     return versus(collate, samples, DataCollatorWithFlattening=peer)
 

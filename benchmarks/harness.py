@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -107,3 +108,14 @@ def agreed_race(contenders: Contenders) -> dict[str, float]:
     if wrong := disagreeing(contenders):
         raise AssertionError(f"{wrong} do not give our result")
     return race(contenders)
+
+
+def in_turns(steps: list[Callable[[], Any]], rounds: int) -> tuple[list[float], list[Any]]:
+    """For steps that are too long to race: each one's shortest time in ms, and its result."""
+    times, results = [math.inf] * len(steps), [None] * len(steps)
+    for _ in range(rounds):
+        for at, step in enumerate(steps):
+            start = perf_counter()
+            results[at] = step()
+            times[at] = min(times[at], (perf_counter() - start) * 1000)
+    return times, results

@@ -38,8 +38,8 @@ def main() -> None:
     )
     loader = DataLoader(
         ArrowDataset(dataset),
-        batch_sampler=TokenBudgetSampler(dataset["input_ids"], options.max_tokens),
-        collate_fn=fold_collate(FIELDS, transforms=[Pack("input_ids")]),
+        batch_sampler=TokenBudgetSampler(dataset["input_ids"], options.max_tokens, packed=True),
+        collate_fn=fold_collate(FIELDS, transforms=[Pack("input_ids", model)]),
     )
 
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)

@@ -12,11 +12,14 @@ from .collate import (
     SortByLength,
     Spans,
     TokenBudgetSampler,
+    TokenBudgetStream,
     fold_collate,
     fold_map,
     tokenize_words,
 )
 from .layout.layout import FoldedTensorLayout
+from .models.attention import attention
+from .models.encoder import TextEncoder
 from .tensor.build import as_folded_tensor
 from .tensor.folded import FoldedTensor
 from .tensor.functions.by_length import sort_batch_by_length
@@ -41,9 +44,12 @@ __all__ = [
     "Refold",
     "SortByLength",
     "Spans",
+    "TextEncoder",
     "TokenBudgetSampler",
+    "TokenBudgetStream",
     "align_tensors",
     "as_folded_tensor",
+    "attention",
     "cat",
     "flat_dot",
     "flatten_tensors",

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -13,6 +15,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """Counts what became of the models in `tests/models/test_sweep.py`."""
+    if config.getoption("--all-models"):
+        reports = terminalreporter.stats.get("passed", ())
+        outcomes = Counter(value for report in reports for _, value in report.user_properties)
+        for outcome, count in outcomes.most_common():
+            terminalreporter.line(f"{count:4} models. {outcome}")
 
 
 def pytest_configure(config):

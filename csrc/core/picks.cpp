@@ -1,4 +1,4 @@
-#include "core/picks.h"
+#include "core/picks_builder.h"
 
 namespace folded {
 
@@ -8,10 +8,6 @@ using std::to_string;
 namespace {
 
 Index parents_of(const Structure& structure) { return structure.offsets().size() - 1; }
-
-Structure::Pointer with_lengths(Structure::Pointer outer, const Array<Index>& lengths) {
-  return Structure::extend(std::move(outer), lengths.data(), lengths.size());
-}
 
 // Bit `i` says whether byte `i` is not 0.
 uint64_t as_bits(const char* bytes, Index count) {
@@ -29,40 +25,6 @@ uint64_t as_bits(const char* bytes, Index count) {
 }
 
 }  // namespace
-
-class Picks::Builder {
- public:
-  Builder(std::vector<Index> sizes, Index most_runs, Index step = 1) : joins_(step == 1) {
-    picks_.sizes_ = std::move(sizes);
-    picks_.step_ = step;
-    next_ = picks_.runs_.reserve(folded::add(most_runs, 1));
-  }
-
-  // It drops an empty run, and extends the last one if it can, without a branch on either.
-  void add(Index begin, Index count, Index source = 0) {
-    *next_ = {Index(total_), begin, source};
-    const bool has_items = count > 0;
-    next_ += has_items & !(joins_ & (begin == end_) & (source == source_));
-    end_ = has_items ? begin + (joins_ ? count : 0) : end_;
-    source_ = has_items ? source : source_;
-    total_ += count;
-  }
-
-  Picks finish(Structure::Pointer structure) {
-    *next_++ = {structure->count(), 0, 0};
-    picks_.runs_.commit(next_ - picks_.runs_.data());
-    picks_.structure_ = std::move(structure);
-    return std::move(picks_);
-  }
-
- private:
-  Picks picks_;
-  Run* next_;
-  const bool joins_;
-  // It wraps around only where the new structure is refused.
-  uint64_t total_ = 0;
-  Index end_ = -1, source_ = 0;
-};
 
 Picks Picks::by_slice(const Structure& old, std::optional<Index> start, std::optional<Index> stop,
                       Index step) {
@@ -176,44 +138,6 @@ Picks Picks::repeated(Structure::Pointer structure, int dim) {
     picks.add(item, (*offsets)[item + 1] - (*offsets)[item]);
   }
   return picks.finish(std::move(structure));
-}
-
-std::pair<Picks, Picks> Picks::windows(Structure::Pointer old, int dim, Index body, Index step,
-                                       Index prefix, Index suffix) {
-  if (step < 1 || step > body || prefix < 0 || suffix < 0) {
-    throw invalid_argument("windows would skip leaves");
-  }
-  const SharedOffsets shared = old->compose(dim, old->depth() - 1);
-  const Index *offsets = shared->data(), items = shared->size() - 1;
-  const Index extra = add(prefix, suffix);
-  Index count = items;
-  for (Index item = 0; item < items; ++item) {
-    const Index beyond = offsets[item + 1] - offsets[item] - body;
-    if (beyond > 0) count = add(count, (beyond - 1) / step + 1);
-  }
-  Array<Index> widths(count);
-  Builder cut(extra ? std::vector{old->count(), extra} : std::vector{old->count()},
-              multiply(count, extra ? 3 : 1));
-  Builder merge({}, count);
-  // Of two windows that share a leaf, the later one has more context beyond the middle of what
-  // they share.
-  const Index handover = (body - step + 1) / 2;
-  Index window = 0, written = 0;
-  for (Index item = 0; item < items; ++item) {
-    for (Index begin = offsets[item], skipped = 0;; begin += step, skipped = handover) {
-      const Index left = offsets[item + 1] - begin, length = std::min(left, body);
-      if (extra) cut.add(0, prefix, 1);
-      cut.add(begin, length);
-      if (extra) cut.add(prefix, suffix, 1);
-      widths[window] = add(length, extra);
-      const Index start = std::exchange(written, add(written, widths[window++]));
-      merge.add(start + prefix + skipped, (left > body ? step + handover : left) - skipped);
-      if (left <= body) break;
-    }
-  }
-  Picks back = merge.finish(std::move(old));
-  back.sizes_ = {written};
-  return {cut.finish(with_lengths(Structure::extend(nullptr, &count, 1), widths)), std::move(back)};
 }
 
 Picks Picks::one_dim_inside(const Sources& old) const {

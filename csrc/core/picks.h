@@ -16,6 +16,7 @@ class Picks {
     Index first, begin, source;
   };
   using Sources = std::vector<const Structure*>;
+  class Builder;
 
   // Each of these picks among the innermost items of `old`.
 
@@ -31,10 +32,6 @@ class Picks {
   static Picks joined(const Sources& old);
   // Each item of `dim`, once for each leaf inside it.
   static Picks repeated(Structure::Pointer structure, int dim);
-  // The windows over the leaves of each item of `dim`, and the way back from them. A second
-  // source holds the prefix and then the suffix, if there are any.
-  static std::pair<Picks, Picks> windows(Structure::Pointer old, int dim, Index body, Index step,
-                                         Index prefix, Index suffix);
 
   // All the innermost items that lie inside the picked ones; `old` go on from the picked dim.
   Picks inside(const Sources& old) const;
@@ -51,7 +48,6 @@ class Picks {
   void require(const std::vector<Placement>& sources) const;
 
  private:
-  class Builder;
   Picks() = default;
   Picks one_dim_inside(const Sources& old) const;
 

@@ -1,17 +1,6 @@
 #include "kernels/rows.h"
 
 namespace folded {
-namespace {
-
-template <class T>
-Compute<T> dot(const T* a, const T* b, Index width) {
-  Compute<T> sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (Index i = 0; i < width; ++i) sum += Compute<T>(a[i]) * Compute<T>(b[i]);
-  return sum;
-}
-
-}  // namespace
 
 Tensor member_dots(const View& data, const View& rows, const Pooling& pooling) {
   const Ranges& ranges = pooling.ranges;

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "core/picks.h"
 #include "core/ranges.h"
@@ -58,5 +59,25 @@ std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling
 // A formula of `formulas.h`, by name, on each range of a partition whose leaves are adjacent.
 Tensor per_row(const std::string& name, const std::vector<View>& inputs, const Pooling& pooling,
                double option);
+
+// The operands of attention. Each is (leaf, head * width), and its rows may be strided. Query
+// head `h` reads key head `h / (heads / key_heads)`.
+struct Attention {
+  View query, key, value;
+  // The leaves of each sequence.
+  const Ranges &queries, &keys;
+  Index heads, key_heads;
+  bool causal;
+  double scale, dropout;
+  // With the place of a weight, it decides whether that weight is dropped.
+  uint64_t seed;
+  int threads;
+};
+
+// The result, and the logarithm of each softmax's denominator as (leaf, head).
+std::vector<Tensor> attention(const Attention& on);
+// The gradients of the query, the key and the value.
+std::vector<Tensor> attention_backward(const Attention& on, const View& result, const View& logs,
+                                       const View& grad);
 
 }  // namespace folded

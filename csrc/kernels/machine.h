@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <type_traits>
 
 #include "core/memory.h"
 
@@ -24,17 +25,22 @@ struct Machine {
 #endif
 
 // A kernel takes what its loops read by value, so that stores cannot be thought to change it.
-#define FOLDED_RUNNER(name, ...)                                                           \
+// One that uses vectors by hand also takes their size in bytes, as a third argument.
+#define FOLDED_RUNNER(name, bytes, ...)                                                    \
   template <class Kernel>                                                                  \
   __attribute__((FOLDED_WHOLE, ##__VA_ARGS__)) void name(const Kernel& kernel, Index from, \
                                                          Index to) {                       \
     Kernel local = kernel;                                                                 \
-    local(from, to);                                                                       \
+    if constexpr (std::is_invocable_v<Kernel&, Index, Index>) {                            \
+      local(from, to);                                                                     \
+    } else {                                                                               \
+      local(from, to, std::integral_constant<int, bytes>{});                               \
+    }                                                                                      \
   }
-FOLDED_RUNNER(run_baseline)
+FOLDED_RUNNER(run_baseline, 16)
 #ifdef __x86_64__
-FOLDED_RUNNER(run_avx2, target("avx2,fma"))
-FOLDED_RUNNER(run_avx512, target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"))
+FOLDED_RUNNER(run_avx2, 32, target("avx2,fma"))
+FOLDED_RUNNER(run_avx512, 64, target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"))
 #endif
 #undef FOLDED_RUNNER
 #undef FOLDED_WHOLE

@@ -54,6 +54,14 @@ inline void each_tile(Width width, Visit&& visit) {
 #define FOLDED_LANES(i, count) _Pragma("omp simd") for (Index i = 0; i < count; ++i)
 #endif
 
+template <class T>
+Compute<T> dot(const T* a, const T* b, Index width) {
+  Compute<T> sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (Index i = 0; i < width; ++i) sum += Compute<T>(a[i]) * Compute<T>(b[i]);
+  return sum;
+}
+
 // Hands out the rows of a result in increasing order, and zeroes the padding between them.
 template <class T, class Width>
 class RowWriter {

@@ -42,6 +42,21 @@ std::vector<View> views_of(const py::tuple& capsules, View (*open)(py::handle)) 
   return views;
 }
 
+py::list to_capsules(std::vector<Tensor> tensors) {
+  py::list capsules;
+  for (Tensor& tensor : tensors) capsules.append(to_capsule(std::move(tensor)));
+  return capsules;
+}
+
+// `operands` starts with the query, the key and the value. `plan` has the other members.
+Attention attention_of(const py::tuple& operands, const py::tuple& plan, int threads) {
+  const py::object queries = plan[0], keys = plan[1];
+  return {strided_view_of(operands[0]),  strided_view_of(operands[1]), strided_view_of(operands[2]),
+          queries.cast<const Ranges&>(), keys.cast<const Ranges&>(),   plan[2].cast<Index>(),
+          plan[3].cast<Index>(),         plan[4].cast<bool>(),         plan[5].cast<double>(),
+          plan[6].cast<double>(),        plan[7].cast<uint64_t>(),     threads};
+}
+
 template <auto kernel, auto open>
 py::object apply_linear(py::handle data, const py::tuple& plan, Linear map, py::handle operand,
                         int threads) {
@@ -95,12 +110,18 @@ void bind_kernels(py::module_& module) {
   });
   module.def("unsplice", [](py::handle grad, py::tuple plan, int threads) {
     const View view = view_of(grad);
-    py::list capsules;
-    for (Tensor& result :
-         over_picks(plan, threads, [&](const Splicing& on) { return unsplice(view, on); })) {
-      capsules.append(to_capsule(std::move(result)));
-    }
-    return capsules;
+    return to_capsules(
+        over_picks(plan, threads, [&](const Splicing& on) { return unsplice(view, on); }));
+  });
+  module.def("attention", [](py::tuple operands, py::tuple plan, int threads) {
+    const Attention on = attention_of(operands, plan, threads);
+    return to_capsules(without_gil([&] { return attention(on); }));
+  });
+  module.def("attention_backward", [](py::tuple operands, py::tuple plan, int threads) {
+    const Attention on = attention_of(operands, plan, threads);
+    const View result = strided_view_of(operands[3]), logs = strided_view_of(operands[4]),
+               grad = strided_view_of(operands[5]);
+    return to_capsules(without_gil([&] { return attention_backward(on, result, logs, grad); }));
   });
   module.def("sorting_order",
              [](py::handle leaves, const Ranges& ranges, bool descending, int threads) {

@@ -1,7 +1,5 @@
 #include "core/picks.h"
 
-#include <pybind11/numpy.h>
-
 #include "python/bindings.h"
 #include "python/dlpack.h"
 
@@ -31,8 +29,6 @@ void bind_picks(py::module_& module) {
           })
       .def_static("joined", [](const py::tuple& old) { return Picks::joined(sources_of(old)); })
       .def_static("repeated", &Picks::repeated, py::arg().none(false), py::arg())
-      .def_static("windows", &Picks::windows, py::arg().none(false), py::arg(), py::arg(),
-                  py::arg(), py::arg(), py::arg())
       .def("inside",
            [](const Picks& self, const py::tuple& old) { return self.inside(sources_of(old)); })
       .def("among", &Picks::among)

@@ -1,5 +1,3 @@
-#include <pybind11/numpy.h>
-
 #include "core/ranges.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
@@ -8,11 +6,6 @@ namespace py = pybind11;
 
 namespace folded {
 namespace {
-
-using IndexArray = py::array_t<Index, py::array::c_style>;
-
-// A copy, so that nothing in Python can change what the kernels trust.
-IndexArray to_numpy(const Offsets& offsets) { return IndexArray(offsets.size(), offsets.data()); }
 
 View view_of(const IndexArray& array) {
   return {reinterpret_cast<char*>(const_cast<Index*>(array.data())),

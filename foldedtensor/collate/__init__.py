@@ -9,6 +9,7 @@ from .mapping import fold_map
 from .pack import Pack
 from .sampler import TokenBudgetSampler
 from .sort import SortByLength
+from .stream import TokenBudgetStream
 from .transforms import Pool, PoolSpans, Refold
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "SortByLength",
     "Spans",
     "TokenBudgetSampler",
+    "TokenBudgetStream",
     "fold_collate",
     "fold_map",
     "tokenize_words",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..loading.loader import UNSET
 from .batch import Batch
 from .columns import declare
 from .discover import BARE, Found, column_for, discover
+from .pack import Pack
 from .plan import Plan
 from .trainers import guard_against_cuts
 from .transport import Together
@@ -128,6 +129,8 @@ class Collator:
         plan = self._plan or self._plan_for(tuple(discover([samples])) if is_known else ())
         batch = plan(samples)
         for transform in self._transforms:
+            if type(transform) is Pack and self._plan and "labels" not in batch:
+                transform.require_labels_taken(_keys_of(samples))
             batch = transform(batch)
             if not isinstance(batch, Mapping):
                 raise TypeError(f"{transform!r} returned {type(batch).__name__}, not a Batch")
@@ -173,6 +176,14 @@ def _as_rows_or_columns(samples: Any) -> Any:
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
         raise ValueError(f"a list of samples or a dict of columns is expected, not {samples!r}")
     return list(samples)
+
+
+def _keys_of(samples: Any) -> Collection[Any]:
+    if type(samples) is Rows:
+        return samples.source.names or ()
+    if type(samples) is dict:
+        return samples
+    return {key for sample in samples for key in as_record(sample) or ()}
 
 
 def _with_absent_columns(columns: dict[Any, Any], fields: Mapping[Any, Any]) -> dict[Any, Any]:

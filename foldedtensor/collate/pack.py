@@ -2,94 +2,135 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from itertools import pairwise
-from typing import Any, TypeGuard
+from collections.abc import Collection
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..layout.dims import Dim, check_names
+from ..kernels.exact import is_whole
+from ..layout.devices import send
+from ..layout.dims import Dim
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import check_size
-from ..layout.structure import Structure
-from ..ops.refold import leaves_of
-from ..tensor.carrier import adopt, parts, wrap
+from ..ops.agree import same_groups
+from ..ops.refold import from_leaves, leaves_of
+from ..tensor.carrier import NO_TRAITS, Traits, adopt, parts, wrap
 from ..tensor.folded import FoldedTensor
 from .batch import Batch, folded_field
+from .pack_probe import probe
+from .pack_rows import IGNORED, PackedRows, Recipe
 
-IGNORED = -100
-"""The label that torch's and transformers' losses skip."""
 _PER_TOKEN = ("labels", "attention_mask", "position_ids", "token_type_ids")
 
 
-@dataclass(frozen=True)
 class Pack:
     """Joins the sequences of a field in one row, as the inputs of a transformers model.
 
-    The field becomes `input_ids`, and it and every field with its dims get shape (1, tokens),
-    under a new outermost dim "pack". The batch gains `position_ids` that restart with each
-    sequence, `use_cache=False`, and FlashAttention's `cu_seq_lens_q`, `cu_seq_lens_k`,
-    `max_length_q` and `max_length_k`. From these GPT-2, Llama, BERT and most causal models
-    keep the sequences apart. Others need `mask=True`, which adds an `attention_mask` of shape
-    (1, 1, tokens, tokens). It is the default with `causal=False`, since few encoders do without.
+    It tries `model` once on a few tokens, and keeps only what it learnt: what keeps the
+    sequences apart, where positions start, and whether labels shift. It refuses a model whose
+    sequences would mix. `map_sequences` works for any model, and is often faster on a CPU.
 
-    A sequence is an item of `dim`: by default, a row of the padded field, or else a sample.
-    If `causal`, that mask hides later tokens, and `labels` (the ids, if there are none) skip
-    each sequence's first token.
+    The field becomes `input_ids`. It and every field with one value per token get shape
+    (1, tokens), under a new outermost dim "pack". With `size`, the samples fill rows of that
+    length in order. A sequence is an item of `dim`: by default, a row of the padded field,
+    or else a sample. The batch gains `position_ids`, FlashAttention's bounds and, if the
+    model needs one, an `attention_mask`. If the model shifts labels, `labels` skip each
+    sequence's first token, and are the ids if there are none.
 
-    >>> collate = fold_collate(full_names=("doc", "token"), transforms=[Pack("ids")])
+    `model=None` is for your own code that reads the bounds. Then `causal` (true by default)
+    says that labels shift and that the mask hides later tokens, `mask` adds the mask (by
+    default, if not `causal`), and `first_position` is where positions start.
+
+    >>> collate = fold_collate(full_names=("doc", "token"), transforms=[Pack("ids", None)])
     >>> batch = collate([{"ids": [7, 8]}, {"ids": [9]}])
     >>> [batch[key].tolist() for key in ("input_ids", "position_ids", "labels")]
     [[[7, 8, 9]], [[0, 1, 0]], [[-100, 8, -100]]]
     """
 
-    field: Any
-    _: KW_ONLY
-    dim: Dim | None = None
-    causal: bool = True
-    mask: bool | None = None
-    first_position: int = 0
+    # A Pack that release 1.0 or 1.1 pickled has none of these, and stands for `model=None`.
+    size: int | None = None
+    mask_dtype: torch.dtype | None = None
+    left_out: tuple[str, ...] = ()
+    shifts_labels: bool | None = None
+    """None without a model."""
+    longest_sequence: int | None = None
+    longest_row: int | None = None
 
-    def __post_init__(self) -> None:
-        check_size(self.first_position, "first_position", 0)
+    def __init__(
+        self,
+        field: Any,
+        model: nn.Module | None,
+        *,
+        dim: Dim | None = None,
+        size: int | None = None,
+        causal: bool | None = None,
+        mask: bool | None = None,
+        first_position: int | None = None,
+    ):
+        self.field, self.dim = field, dim
+        self.size = None if size is None else check_size(size, "size", 1)
+        if model is None:
+            self.causal, self.mask = causal is None or bool(causal), mask
+            self.first_position = check_size(first_position or 0, "first_position", 0)
+            return
+        if (causal, mask, first_position) != (None, None, None):
+            raise ValueError("Pack finds causal, mask and first_position itself if it has a model")
+        recipe, self.shifts_labels, self.longest_sequence, self.longest_row = probe(model)
+        self.causal, self.mask, self.first_position, self.mask_dtype, self.left_out = recipe
+
+    def __repr__(self) -> str:
+        return f"Pack({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pack) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    @property
+    def _shifts(self) -> bool:
+        return self.causal if self.shifts_labels is None else self.shifts_labels
+
+    def require_labels_taken(self, keys: Collection[Any]) -> None:
+        """The collator calls this with the keys of samples whose labels it did not read."""
+        if self._shifts and "labels" in keys:
+            raise ValueError(
+                "the samples have 'labels', but the collator's fields do not, so Pack would make "
+                "labels from the ids; add 'labels' to the fields, or remove it from the data"
+            )
 
     def __call__(self, batch: Batch) -> Batch:
         ids = folded_field(batch, self.field)
         if self.field != "input_ids" and "input_ids" in batch:
             raise ValueError(f"packing {self.field!r} would replace the field 'input_ids'")
-        source = ids.lengths
-        offsets = source.structure.offsets(self._sequence_dim(source), len(source) - 1)
-        lengths = offsets[1:] - offsets[:-1]
-        layout = _one_row(source)
-
+        rows = PackedRows(ids.lengths, self._sequence_dim(ids.lengths), self.size)
+        self._require_limits(rows)
         packed = Batch()
         for key, value in batch.items():
-            if isinstance(value, FoldedTensor) and self._has_the_tokens(key, value, source):
-                data, own, traits = parts(value)
-                value = wrap(leaves_of(data, own)[None], layout, traits)
-            packed["input_ids" if key == self.field else key] = value
-        given_mask = packed.pop("attention_mask", None)
-        if given_mask is not None and not (_is_packed(given_mask, layout) and given_mask.all()):
-            raise ValueError("Pack takes sequences without padding, but attention_mask hides some")
+            packed["input_ids" if key == self.field else key] = self._packed(key, value, rows)
 
-        device, starts = ids.device, offsets[:-1]
-        if "position_ids" not in packed:
-            positions = np.arange(offsets[-1]) - (starts - self.first_position).repeat(lengths)
-            packed["position_ids"] = torch.from_numpy(positions[None]).to(device)
-        labels = packed.get("labels", None if ids.is_floating_point() else packed["input_ids"])
-        if self.causal and _is_packed(labels, layout) and labels.ndim == 2:
+        given_mask = packed.pop("attention_mask", None)
+        if given_mask is not None and not leaves_of(*parts(given_mask)[:2]).all():
+            raise ValueError("Pack takes sequences without padding, but attention_mask hides some")
+        has_mask = not self.causal if self.mask is None else self.mask
+        recipe = Recipe(self.causal, has_mask, self.first_position, self.mask_dtype, self.left_out)
+        inputs = rows.inputs(recipe, ids.device)
+        if "position_ids" in packed:
+            inputs["position_ids"] = _given_positions(packed["position_ids"], rows, recipe)
+        packed.update(inputs)
+
+        labels = packed.get("labels", packed["input_ids"])
+        if self._shifts and _are_classes(labels, rows.layout):
             # A model shifts labels by one, which would make a sequence predict the next one.
-            firsts = torch.from_numpy(starts[lengths > 0]).to(device)
-            packed["labels"] = adopt(parts(labels)[0].long().index_fill(1, firsts, IGNORED), layout)
-        if not self.causal if self.mask is None else self.mask:
-            packed["attention_mask"] = _block_mask(offsets.tolist(), self.causal, device)
-        else:
-            packed["use_cache"] = False  # With a cache, transformers does not look for packing.
-        bounds = torch.from_numpy(offsets).to(device, torch.int32)
-        packed["cu_seq_lens_q"] = packed["cu_seq_lens_k"] = bounds
-        packed["max_length_q"] = packed["max_length_k"] = int(lengths.max(initial=0))
+            cells = (
+                parts(labels)[0].long().flatten().index_fill(0, rows.firsts(ids.device), IGNORED)
+            )
+            if cells.numel() > rows.layout.leaves:
+                cells = from_leaves(
+                    leaves_of(cells.view(rows.shape), rows.layout), rows.layout, IGNORED
+                )
+            packed["labels"] = adopt(cells.view(rows.shape), rows.layout, Traits(IGNORED))
         return packed
 
     def _sequence_dim(self, layout: Layout) -> int:
@@ -102,33 +143,97 @@ class Pack:
             )
         return dim
 
-    def _has_the_tokens(self, key: Any, field: FoldedTensor, tokens: Layout) -> bool:
-        """Its dims say so. Equal lengths do only for the inputs that a model pairs with ids."""
-        if key not in _PER_TOKEN or len(field.lengths) == 1:
-            return field.full_names == tokens.full_names and field.lengths == tokens
-        if field.lengths != tokens and (self.causal or key != "labels"):
-            raise ValueError(
-                f"{key!r} needs one value per token, in {tokens.describe()}, "
-                f"but has {field.lengths.describe()}"
-            )
-        return field.lengths == tokens
+    def _require_limits(self, rows: PackedRows) -> None:
+        for what, length, limit in (
+            ("sequence", rows.longest, self.longest_sequence),
+            ("packed row", rows.shape[1], self.longest_row),
+        ):
+            if limit is not None and length > limit:
+                raise ValueError(
+                    f"a {what} has {length} tokens, but past {limit} this model's attention or "
+                    "positions would differ from those of a sequence alone; run the model with "
+                    "map_sequences"
+                )
+
+    def _packed(self, key: Any, value: Any, rows: PackedRows) -> Any:
+        """The field in the rows if it has one value per token, and else as it is."""
+        tokens = rows.tokens
+        if isinstance(value, dict):
+            return type(value)({name: self._packed(name, x, rows) for name, x in value.items()})
+        if isinstance(value, FoldedTensor):
+            data, own, traits = parts(value)
+            token = _token_dim(key, own, tokens)
+        elif isinstance(value, Tensor) and value.shape[: len(tokens.shape)] == tokens.shape:
+            data, own, traits, token = value, tokens, NO_TRAITS, len(tokens) - 1
+        else:
+            token = None
+        if token is None:
+            # Your own code may take labels for each sample, or for each word.
+            is_free = key == "labels" and self.shifts_labels is None
+            if key in _PER_TOKEN and not (is_free and self._takes_other_labels(value)):
+                found = (
+                    value.lengths.describe()
+                    if isinstance(value, FoldedTensor)
+                    else "no such lengths"
+                )
+                raise ValueError(
+                    f"{key!r} needs one value per token, in {tokens.describe()}, but has {found}"
+                )
+            return value
+
+        if key == "labels" and is_whole(data.dtype) and data.dtype is not torch.bool:
+            data, traits = data.long(), Traits(traits.pad_value or IGNORED, *traits[1:])
+        is_same = key in _PER_TOKEN or (
+            own.full_names == tokens.full_names and own.structure == tokens.structure
+        )
+        is_same = is_same and token == len(own) - 1
+        target = rows.layout if is_same else rows.layout_for(own, token)
+        leaves = leaves_of(data, own)
+        if len(target.data_dims) == 2 and target.shape == (1, own.leaves):
+            return wrap(leaves[None], target, traits)
+        return adopt(from_leaves(leaves, target, traits.pad_value), target, traits)
+
+    def _takes_other_labels(self, labels: Any) -> bool:
+        return not self.causal or not isinstance(labels, FoldedTensor) or len(labels.lengths) == 1
 
 
-def _one_row(layout: Layout) -> Layout:
-    structure = Structure.extend(None, [1])
-    for dim in range(len(layout)):
-        structure = layout.structure.up_to(dim).inside(structure)
-    names = layout.full_names and check_names(("pack", *layout.full_names), structure.depth)
-    return Layout(structure, (0, len(layout)), names)
+def _token_dim(key: Any, own: Layout, tokens: Layout) -> int | None:
+    """The dim of a field whose items are the tokens, if it has one."""
+    names, leaf = own.full_names or (), len(tokens) - 1
+    if tokens.full_names and tokens.full_names[-1] in names:
+        dim = names.index(tokens.full_names[-1])
+    elif key in _PER_TOKEN or not names:
+        dim = len(own) - 1
+    elif key in names:
+        # A field that was not declared has dims named after it, so only its lengths can tell.
+        dim = min(names.index(key) + leaf - 1, len(own) - 1)
+    else:
+        return None
+    ours, theirs = own.structure, tokens.structure
+    if ours is theirs or (dim and same_groups(ours, (0, dim), theirs, (0, leaf))):
+        return dim
+    if tokens.full_names and tokens.full_names[-1] in names and ours.count(dim):
+        raise ValueError(
+            f"{key!r} has the dim of the tokens, but {own.describe()}, where the ids have "
+            f"{tokens.describe()}"
+        )
+    return None
 
 
-def _is_packed(value: Any, layout: Layout) -> TypeGuard[FoldedTensor]:
-    return isinstance(value, FoldedTensor) and value.lengths is layout
+def _are_classes(labels: Any, layout: Layout) -> bool:
+    is_packed = isinstance(labels, FoldedTensor) and labels.lengths is layout
+    return is_packed and labels.ndim == 2 and is_whole(labels.dtype)
 
 
-def _block_mask(offsets: list[int], causal: bool, device: torch.device) -> Tensor:
-    mask = torch.full((offsets[-1], offsets[-1]), -torch.inf, device=device)
-    for begin, end in pairwise(offsets):
-        block = mask[begin:end, begin:end]
-        block.triu_(1) if causal else block.zero_()
-    return mask[None, None]
+def _given_positions(given: FoldedTensor, rows: PackedRows, recipe: Recipe) -> Tensor:
+    """Without a mask, a model finds where sequences begin from their positions."""
+    ours = send(rows.positions(recipe.first_position), given.device)
+    if given.shape != ours.shape:
+        raise ValueError("'position_ids' needs one number for each token")
+    positions = parts(given)[0].where(given.mask, ours)
+    if not recipe.mask and not torch.equal(positions.long(), ours):
+        raise ValueError(
+            f"'position_ids' must count from {recipe.first_position} in each sequence, or the "
+            "sequences would mix; leave the field out, and Pack makes it"
+        )
+    return positions

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,25 +10,31 @@ import torch.distributed as dist
 from torch.utils.data import Sampler
 
 from ..layout.padding import check_size
-from ..layout.structure import Integers, as_integers
-from ..loading.arrow import Source, as_rows
+from ..layout.structure import Integers
+from .budget import Budget, Packed, Padded, split_up_to
+from .lengths import read_lengths
 
 
 class TokenBudgetSampler(Sampler[list[int]]):
-    """A `batch_sampler` of samples of similar length, whose padded size fits `max_tokens`.
+    """A `batch_sampler` whose batches fit a budget of `max_tokens`.
 
-    A batch's padded size is its number of samples times its longest length; an empty sample
-    counts as 1. `lengths` has one integer per sample, or is an Arrow or `datasets` column of
-    lists, whose leaves are counted from its offsets; among dicts, those of the largest field.
+    By default, a batch has samples of similar length, and its size is their number times the
+    longest length. With `packed`, its size is the sum of the lengths, and samples of any length
+    meet. An empty sample counts as 1. `lengths` has one integer per sample, or is an Arrow or
+    `datasets` column of lists, whose leaves are counted; among dicts, those of the largest field.
+    `max_samples` limits the samples of a batch. `max_length` and `pad_to_multiple_of` say that
+    the collator will truncate to that length, and round its widths up.
 
-    Each sample appears once an epoch, in an order fixed by `seed` and `set_epoch`. Without
-    `shuffle`, the longest come first. `num_replicas` and `rank` default to those of torch's
-    process group. Every rank gets as many batches: the largest are split to that end. Only
-    if there are too few samples for that do the epoch's first batches come twice, fewer than
-    `num_replicas` samples in all.
+    Each sample appears once an epoch, in an order fixed by `seed` and the epoch. Each pass is a
+    new epoch, and `set_epoch` chooses the next one. Without `shuffle`, the longest come first.
+    `num_replicas` and `rank` default to those of torch's process group. Every rank gets as many
+    batches: the largest are split to that end. Only if there are too few samples for that do the
+    epoch's first batches come twice, fewer than `num_replicas` samples in all.
 
     >>> list(TokenBudgetSampler([2, 5, 3, 2], max_tokens=6, shuffle=False))
     [[1], [2, 0], [3]]
+    >>> list(TokenBudgetSampler([1, 5, 4, 2], max_tokens=6, shuffle=False, packed=True))
+    [[1, 0], [2, 3]]
     """
 
     def __init__(
@@ -41,15 +46,32 @@ class TokenBudgetSampler(Sampler[list[int]]):
         seed: int = 0,
         num_replicas: int | None = None,
         rank: int | None = None,
+        packed: bool = False,
+        max_samples: int | None = None,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
     ):
         if num_replicas is not None:
             num_replicas = check_size(num_replicas, "num_replicas", 1)
         self._num_replicas, self._rank = num_replicas, rank
-        self.shuffle, self.epoch = shuffle, 0
+        self.shuffle, self.epoch = bool(shuffle), 0
         self.seed = check_size(seed, "seed", 0)
-        self.max_tokens = check_size(max_tokens, "max_tokens", 1)
-        self.lengths = _checked_lengths(lengths, self.max_tokens)
-        self._cuts: dict[int, Integers] = {}
+        budget = Budget(max_tokens, packed, max_samples, max_length, pad_to_multiple_of)
+        self._budget = budget.checked()
+        self.max_tokens = self._budget.max_tokens
+        self.lengths = read_lengths(lengths)
+        self._batches = self._budget.batches_of(self.lengths, self.shuffle)
+        # How often the epoch was chosen, so that a pass does not undo a later choice.
+        self._choices = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_batches"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A sampler that release 1.0 or 1.1 pickled lacks the first two.
+        budget = Budget(state["max_tokens"], False, None, None, None)
+        vars(self).update({"_budget": budget, "_choices": 0} | state)
+        self._batches = self._budget.batches_of(self.lengths, self.shuffle)
 
     # Lightning starts the process group after the sampler is made, so these ask for it late.
     @property
@@ -67,16 +89,9 @@ class TokenBudgetSampler(Sampler[list[int]]):
             raise ValueError(f"rank must be from 0 to {replicas - 1}, not {rank}")
         return rank
 
-    @property
-    def _bounds(self) -> Integers:
-        """Only equal lengths change places between epochs, so every epoch is cut alike."""
-        replicas = self.num_replicas
-        if replicas not in self._cuts:
-            self._cuts[replicas] = _cut(np.sort(self.lengths)[::-1], self.max_tokens, replicas)
-        return self._cuts[replicas]
-
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the order of the next pass."""
+        """Chooses the epoch of the next pass."""
+        self._choices += 1
         self.epoch = check_size(epoch, "epoch", 0)
 
     @property
@@ -85,24 +100,22 @@ class TokenBudgetSampler(Sampler[list[int]]):
         return self
 
     def __len__(self) -> int:
-        return -(-len(self._bounds) // self.num_replicas)
+        return -(-self._batches.count // self.num_replicas)
 
     def __iter__(self) -> Iterator[list[int]]:
         return _Epoch(self)
 
-    def _plan(self, epoch: int) -> tuple[Integers, list[list[int]]]:
+    def _plan(self, epoch: int, batches: Padded | Packed) -> tuple[Integers, list[list[int]]]:
         """The samples in order, and the bounds among them of this rank's batches."""
-        samples, batches = np.arange(len(self.lengths)), np.arange(len(self._bounds))
+        generator, replicas = np.random.default_rng([self.seed, epoch]), self.num_replicas
+        samples, edges = batches.arrange(generator)
+        count = -(-batches.count // replicas) * replicas
+        edges = split_up_to(edges, count)
+        order = np.arange(len(edges) - 1)
         if self.shuffle:
-            generator = np.random.default_rng([self.seed, epoch])
-            generator.shuffle(samples)
-            generator.shuffle(batches)
-        # NumPy sorts narrow integers by radix.
-        longest = self.lengths.max(initial=0)
-        shortfalls = (longest - self.lengths).astype(np.min_scalar_type(longest))
-        samples = samples[np.argsort(shortfalls[samples], kind="stable")]
-        batches = np.resize(batches, len(self) * self.num_replicas)
-        return samples, self._bounds[batches[self.rank :: self.num_replicas]].tolist()
+            generator.shuffle(order)
+        own = np.resize(order, count)[self.rank :: replicas]
+        return samples, np.stack([edges[own], edges[own + 1]], 1).tolist()
 
 
 class _Epoch(Iterator[list[int]]):
@@ -110,10 +123,16 @@ class _Epoch(Iterator[list[int]]):
 
     def __init__(self, sampler: TokenBudgetSampler):
         self._sampler, self._epoch, self._done = sampler, sampler.epoch, 0
+        self._batches, self._choices = sampler._batches, sampler._choices
         self._plan: tuple[Integers, list[list[int]]] | None = None
 
     def __next__(self) -> list[int]:
-        samples, bounds = self._plan = self._plan or self._sampler._plan(self._epoch)
+        sampler = self._sampler
+        samples, bounds = self._plan = self._plan or sampler._plan(self._epoch, self._batches)
+        # One rank may look at a batch while the others do not, and all must stay in one epoch.
+        is_spent = sampler.num_replicas == 1 or self._done + 1 >= len(bounds)
+        if is_spent and (sampler._choices, sampler.epoch) == (self._choices, self._epoch):
+            sampler.epoch += 1
         if self._done >= len(bounds):
             raise StopIteration
         begin, end = bounds[self._done]
@@ -121,86 +140,34 @@ class _Epoch(Iterator[list[int]]):
         return samples[begin:end].tolist()
 
     def _options(self) -> dict[str, Any]:
-        names = "max_tokens", "shuffle", "seed", "num_replicas"
-        options = {name: getattr(self._sampler, name) for name in names}
-        return {**options, "samples": len(self._sampler.lengths), "batches": len(self._sampler)}
+        sampler, batches = self._sampler, self._batches
+        options = {name: getattr(sampler, name) for name in ("shuffle", "seed", "num_replicas")}
+        options |= {name: value for name, value in sampler._budget._asdict().items() if value}
+        if isinstance(batches, Padded) and batches.mixes:
+            options["mixes"] = True
+        count = -(-batches.count // sampler.num_replicas)
+        return {**options, "samples": len(sampler.lengths), "batches": count}
 
     def state_dict(self) -> dict[str, Any]:
         return {"epoch": self._epoch, "done": self._done, "options": self._options()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        sampler = self._sampler
+        self._batches = sampler._batches
+        if "mixes" in self._options() and "mixes" not in state["options"]:
+            # Releases 1.0 and 1.1 only let equal lengths change places. Their epoch ends that way.
+            self._batches = sampler._budget.batches_of(sampler.lengths, sampler.shuffle)
+            self._batches.mixes = False  # type: ignore[union-attr]
         if state["options"] != self._options():
             raise ValueError(
                 f"the state is that of a sampler with {state['options']}, "
                 f"but this one has {self._options()}"
             )
         self._epoch, self._done, self._plan = state["epoch"], state["done"], None
-        # After a finished epoch, the loader starts the one that the user has set since.
-        self._sampler.epoch = max(self._sampler.epoch, self._epoch)
+        # After a finished epoch, the loader starts the next one, or one that the user has set.
+        is_finished = self._done >= state["options"]["batches"]
+        sampler.epoch = max(sampler.epoch, self._epoch + is_finished)
 
 
 def _has_group() -> bool:
     return dist.is_available() and dist.is_initialized()
-
-
-def _cut(falling: Integers, max_tokens: int, replicas: int) -> Integers:
-    """(begin, end) of each batch among the sorted samples."""
-    batches, begin, count = [], 0, len(falling)
-    while begin < count:
-        size = min(max_tokens // (falling.item(begin) or 1), count - begin)
-        batches.append((-size, begin))
-        begin += size
-    heapq.heapify(batches)
-    while len(batches) % replicas and batches[0][0] < -1:
-        size, begin = -batches[0][0], batches[0][1]
-        heapq.heapreplace(batches, (-(size // 2), begin))
-        heapq.heappush(batches, (size // 2 - size, begin + size // 2))
-    edges = np.array([*sorted(begin for _, begin in batches), len(falling)])
-    return np.stack([edges[:-1], edges[1:]], 1)
-
-
-def _checked_lengths(given: Any, max_tokens: int) -> Integers:
-    rows = as_rows(given, formats=(None, "arrow", "numpy", "torch"))
-    lengths = as_integers(given if rows is None else _read_lengths(rows.source), "lengths")
-    if lengths.ndim != 1:
-        raise ValueError(f"lengths needs one integer per sample, but has shape {lengths.shape}")
-    for at in np.flatnonzero((lengths < 0) | (lengths > max_tokens))[:1]:
-        cause = "below 0" if lengths[at] < 0 else f"above max_tokens={max_tokens}"
-        raise ValueError(f"sample {at} has a length of {lengths[at]}, which is {cause}")
-    return lengths
-
-
-def _read_lengths(source: Source) -> Any:
-    if source.names is not None:
-        raise ValueError(f"lengths must be one column, not a table of {source.names}")
-    lengths = np.concatenate([_lengths_of(chunk) for chunk in source.chunks] or [[]])
-    return lengths if source.order is None else lengths[source.order.to_numpy()]
-
-
-def _lengths_of(array: Any) -> Any:
-    import pyarrow as pa
-
-    if counts := _leaves_per_row(array, is_sample=True):
-        return np.max(counts, axis=0)
-    if array.null_count or not pa.types.is_integer(array.type):
-        found = "nulls" if array.null_count else array.type
-        raise ValueError(f"lengths must hold integers or lists, but holds {found}")
-    return array.to_numpy()
-
-
-def _leaves_per_row(array: Any, is_sample: bool) -> list[Integers]:
-    """For each field that the rows hold in lists. Inner lists of a fixed size are feature axes."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    array = array.storage if isinstance(array, pa.ExtensionArray) else array
-    if isinstance(array, pa.StructArray):
-        fields = [_leaves_per_row(child, is_sample) for child in array.flatten()]
-        ones = [np.ones(len(array), np.int64)] if any(fields) and not all(fields) else []
-        return [counts for field in fields for counts in field] + ones
-    is_list = isinstance(array, pa.ListArray | pa.LargeListArray)
-    if not is_list and not (is_sample and isinstance(array, pa.FixedSizeListArray)):
-        return []
-    lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-    inner, bounds = _leaves_per_row(array.flatten(), False), np.r_[0, lengths.cumsum()]
-    return [np.diff(np.r_[0, counts.cumsum()][bounds]) for counts in inner] or [lengths]

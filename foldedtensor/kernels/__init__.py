@@ -15,9 +15,14 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .. import _C
+from .._torch import graph_may_break, never_compiled_alone
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from . import native, portable
+from .attention import Attending
+from .exact import promoted
+from .groups import Groups, call_cost
+from .portable.one_group import OneGroup
 from .spans import SpanBounds
 
 ORDINARY_TYPES: set[type] = {Tensor}
@@ -62,6 +67,9 @@ class Backend(Protocol):
         self, data: Tensor, source: Layout, ranges: Any, target: Layout | None, scores: Tensor
     ) -> Tensor:
         """Each range's sum, weighted by the softmax of its `scores` (one per leaf)."""
+
+    def attention(self, query: Tensor, key: Tensor, value: Tensor, on: Attending) -> Tensor:
+        """Scaled dot-product attention inside each sequence, on floats of one dtype."""
 
     def locate(
         self, data: Tensor, source: Layout, ranges: Any, target: Layout | None, largest: bool
@@ -113,3 +121,41 @@ def backend_for(data: Tensor) -> Backend:
     ):
         return portable
     return native
+
+
+def backend_for_all(tensors: Sequence[Tensor]) -> Backend:
+    """C++ only if it can take each of the tensors."""
+    for tensor in tensors:
+        if (backend := backend_for(tensor)) is not native:
+            break
+    return backend
+
+
+def splice(tensors: Sequence[Tensor], *plan: Any) -> Tensor:
+    """`Backend.splice`, for tensors that may differ in dtype."""
+    return backend_for_all(tensors).splice(promoted(tensors), *plan)
+
+
+def leave_graph_if_allowed() -> None:
+    """Makes the caller run outside a compiled graph, unless a full graph was asked for.
+
+    The caller must be `never_compiled_alone` or `only_callees_compiled`.
+    """
+    if is_dynamo_compiling() and graph_may_break():
+        torch._dynamo.graph_break()
+
+
+@never_compiled_alone
+def plan_groups(
+    layout: Layout, dim: int, device: torch.device, calls: int, pad: bool
+) -> Groups | OneGroup:
+    """The groups for calling a model on the items of `dim`. With `calls` of 0, the cheapest."""
+    if not is_dynamo_compiling():
+        lengths = layout.structure.counts(dim, len(layout) - 1)
+        return Groups(splice, lengths, call_cost(device), calls, pad)
+    if not pad:
+        raise ValueError(
+            "pad=False makes one call for each length, which a full graph cannot do; "
+            "compile without fullgraph=True, or compile only the function"
+        )
+    return OneGroup(layout, dim, device)

@@ -11,6 +11,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from .. import _C
+from .._torch import constant_when_compiled
 from .dtypes import CODES, check_dtype
 
 Number = bool | int | float | complex
@@ -89,9 +90,6 @@ def encode_pad_value(value: Number, dtype: torch.dtype) -> bytes:
     return b"" if value == 0 else _constant_bytes(value, dtype)
 
 
+@constant_when_compiled
 def _constant_bytes(value: Number, dtype: torch.dtype) -> bytes:
     return _encode(value, dtype)
-
-
-# What `torch.compiler.assume_constant_result` sets, without its import of the compiler.
-_constant_bytes._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -16,9 +16,8 @@ _REFOLD = "refold() changes a layout, and a.align_as(b) gives a the layout of b"
 
 
 def mismatch(problem: str, first: Layout, second: Layout, advice: str = _REFOLD) -> ValueError:
-    return ValueError(
-        f"{problem}: one has {first.describe()}, and the other {second.describe()}. {advice}"
-    )
+    both = f"one has {first.describe()}, and the other {second.describe()}"
+    return ValueError(f"{problem}: {both}. {advice}".strip())
 
 
 def same_groups(

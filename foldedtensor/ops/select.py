@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.func import debug_unwrap
 
-from .. import _C
+from .. import _C, kernels
 from ..kernels import backend_for, native
-from ..kernels.exact import promoted
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import Structure
@@ -53,12 +52,10 @@ def splice(
     pad: Number,
 ) -> Tensor:
     """The picked leaves. `pad` is not looked at where the target cannot have padding."""
-    backend = backend_for(tensors[0])
+    pad = 0 if target.is_flat else pad
     if len(tensors) > 1:
-        tensors = promoted(tensors)
-        for tensor in tensors:
-            backend = backend_for(tensor) if backend is native else backend
-    return backend.splice(tensors, sources, picks, target, 0 if target.is_flat else pad)
+        return kernels.splice(tensors, sources, picks, target, pad)
+    return backend_for(tensors[0]).splice(tensors, sources, picks, target, pad)
 
 
 def check_slice(cut: slice) -> slice:

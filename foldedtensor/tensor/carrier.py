@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -74,17 +73,6 @@ class Carrier(Tensor):
     def _dynamo_weak_dynamic_indices(self) -> set[int]:
         """What `maybe_mark_dynamic` sets: the sizes of the dims differ between batches."""
         return set(range(len(self._layout.data_dims)))
-
-
-def never_compiled_alone(function: Callable[..., Any]) -> None:
-    """Has `torch.compile` run it eagerly, unless it traces its caller too.
-
-    On its own it would get one graph for all the torch methods that it is handed, since the
-    compiler does not check which one that is.
-    """
-    frames: Any = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def parts(tensor: Carrier) -> Parts:

@@ -37,10 +37,11 @@ from .dispatch import dispatch
 from .methods.naming import Naming
 from .methods.reductions import Reductions
 from .methods.selection import Selecting
+from .methods.sequences import Sequences
 from .methods.windows import Windowing
 
 
-class FoldedTensor(Reductions, Selecting, Naming, Windowing):
+class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
     """A tensor of nested, uneven data that remembers its lengths.
 
     Its axes are those of its `data_dims`, then any feature axes. Build one with

@@ -58,6 +58,29 @@ def test_each_leaf_comes_from_its_most_central_window(body):
         assert windows.merge(numbers).to_nested_lists() == expected
 
 
+@given(
+    st.lists(st.tuples(*[st.lists(ref.SMALL, max_size=n) for n in (2, 12, 2)]), min_size=1),
+    st.data(),
+)
+def test_each_item_may_have_its_own_prefix_and_suffix(backend, triples, data):
+    size = data.draw(st.integers(5, 8))
+    step = data.draw(st.integers(1, size - 4))
+    prefix, x, suffix = [
+        F(rows, full_names=("doc", name), dtype=torch.long)
+        for rows, name in zip(zip(*triples, strict=True), ("asked", "word", "end"), strict=True)
+    ]
+    windows = x.windows("doc", size=size, step=step, prefix=prefix, suffix=suffix.refold(-1))
+    inputs, items, places = [], [], []
+    for item, (before, row, after) in enumerate(triples):
+        for part in cut(list(range(len(row))), size - len(before + after), step):
+            inputs.append(before + [row[at] for at in part] + after)
+            items.append(item)
+            places.append([-1] * len(before) + part + [-1] * len(after))
+    assert (windows.inputs.to_nested_lists(), windows.items.tolist()) == (inputs, items)
+    assert windows.places.tolist() == ref.padded(places, (0, 1), pad=-1)
+    assert windows.merge(windows.inputs).to_nested_lists() == x.to_nested_lists()
+
+
 def test_features_and_learned_prefixes():
     start = torch.ones(1, 2, requires_grad=True)
     windows = F([torch.zeros(3, 2)]).windows(0, size=4, step=1, prefix=start, suffix=[5])
@@ -74,6 +97,8 @@ def test_features_and_learned_prefixes():
         ({"size": 3, "step": 0}, "step must be"),
         ({"size": 3, "step": 1, "prefix": [0.5]}, r"prefix\[0\] is 0.5"),
         ({"size": 3, "step": 1, "suffix": [[1, 2]]}, "leaves of shape"),
+        ({"size": 9, "step": 1, "prefix": F([[1], [2]])}, "one sequence for each item"),
+        ({"size": 2, "step": 1, "prefix": F([[1, 2]])}, "no room"),
     ],
 )
 def test_wrong_options(options, message):

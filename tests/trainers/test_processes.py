@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -36,8 +38,9 @@ def losses(output):
     return [float(loss) for loss in re.findall(r"loss (\S+)", output)]
 
 
-def test_two_ranks():
-    output = torchrun("-m", "tests.trainers.ranks")
+@pytest.mark.parametrize("program", ["ranks", "sharded"])
+def test_two_ranks(program):
+    output = torchrun("-m", f"tests.trainers.{program}")
     assert "rank 0 of 2 agrees" in output and "rank 1 of 2 agrees" in output
 
 

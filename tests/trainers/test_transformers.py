@@ -36,34 +36,31 @@ def alone(model, output):
     return [getattr(model(torch.tensor([ids])), output)[0] for ids in SEQUENCES]
 
 
-def packed(**options):
-    return fold_collate(transforms=[Pack("input_ids", **options)])(SAMPLES)
+def packed(model, **options):
+    return fold_collate(transforms=[Pack("input_ids", model, **options)])(SAMPLES)
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("name", ["distilgpt2", "llama", "bert"])
-@pytest.mark.parametrize("options", [{}, {"mask": True}])
+@pytest.mark.parametrize("options", [{}, {"size": 6}])
 def test_packed_logits_and_loss_equal_those_of_each_sequence(name, attention, options):
     model = causal_model(name, attention)
-    output, expected = model(**packed(**options)), alone(model, "logits")
-    torch.testing.assert_close(output.logits[0], torch.cat(expected), rtol=1e-4, atol=1e-3)
+    batch = packed(model, **options)
+    output, expected = model(**batch), alone(model, "logits")
+    torch.testing.assert_close(
+        output.logits[batch["input_ids"].mask], torch.cat(expected), rtol=1e-4, atol=1e-3
+    )
     targets = torch.tensor([token for ids in SEQUENCES for token in ids[1:]])
     loss = torch.nn.functional.cross_entropy(torch.cat([x[:-1] for x in expected]), targets)
     torch.testing.assert_close(output.loss, loss, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("bert", {}),
-        ("modernbert", {"mask": True, "causal": False}),
-        ("roberta", {"mask": True, "causal": False, "first_position": 1}),
-    ],
-)
-def test_a_packed_encoder(name, options, attention):
+@pytest.mark.parametrize("name", ["bert", "modernbert", "roberta"])
+def test_a_packed_encoder(name, attention):
     config = transformers.AutoConfig.for_model(name, **TINY, pad_token_id=0)
-    model, batch = AutoModel.from_config(config, attn_implementation=attention), packed(**options)
+    model = AutoModel.from_config(config, attn_implementation=attention)
+    batch = packed(model)
     hidden = batch["input_ids"].with_data(model.eval()(**batch).last_hidden_state)
     expected = torch.stack([x.mean(0) for x in alone(model, "last_hidden_state")])
     torch.testing.assert_close(hidden.pool("sample").as_tensor()[0], expected, rtol=1e-4, atol=1e-4)
@@ -131,9 +128,9 @@ def test_trainer_refuses_to_dispatch_a_stream(tmp_path, split):
 
 
 def test_trainer_on_packed_sequences(tmp_path):
-    collate = fold_collate(transforms=[Pack("input_ids")])
-    ours = trainer(tmp_path, SAMPLES, causal_model("llama"), collate)
+    model = causal_model("llama")
+    ours = trainer(tmp_path, SAMPLES, model, fold_collate(transforms=[Pack("input_ids", model)]))
     before = ours.evaluate()["eval_loss"]
-    assert before == pytest.approx(ours.model(**packed()).loss.item(), rel=1e-5)
+    assert before == pytest.approx(model(**packed(model)).loss.item(), rel=1e-5)
     ours.train()
     assert ours.evaluate()["eval_loss"] < before

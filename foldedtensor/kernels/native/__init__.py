@@ -3,6 +3,7 @@
 import torch
 
 from ... import _C
+from .attention import attention
 from .moves import indexer, lend, mask, move, move_rows
 from .pooling import broadcast, item_ranges, locate, reduce, span_ranges
 from .rowwise import attend, map_rows, reduce_rows, sorting_order
@@ -10,6 +11,7 @@ from .splices import splice
 
 __all__ = [
     "attend",
+    "attention",
     "broadcast",
     "indexer",
     "item_ranges",

@@ -13,7 +13,8 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..carrier import Carrier, computed, never_compiled_alone, parts, without_dispatch
+from ..._torch import never_compiled_alone
+from ..carrier import Carrier, computed, parts, without_dispatch
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
@@ -48,6 +49,8 @@ def dispatch(
         return rule(func, args, kwargs or {})
 
 
+# On its own it would get one graph for all the torch methods that it is handed, since the compiler
+# does not check which one that is.
 never_compiled_alone(dispatch)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._torch import constant_when_compiled
 from . import features, indexing, leafwise
 from .autograd import run_backward
 from .features import and_paired, axes_from, axis, both, in_place, view, when
@@ -157,9 +158,7 @@ del RULES[torch.embedding], RULES[torch.embedding_bag]
 ALL_RULES = (unknown, *dict.fromkeys(RULES.values()))
 
 
+@constant_when_compiled
 def rule_number(func: Function) -> int:
+    """The compiler calls it, instead of tracing and guarding the whole table."""
     return ALL_RULES.index(RULES.get(func, unknown))
-
-
-# The compiler calls it, instead of tracing and guarding the whole table.
-rule_number._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -9,12 +9,12 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ..._torch import never_compiled_alone
 from ...layout.layout import FoldedTensorLayout as Layout
 from ..carrier import (
     Carrier,
     feature_names,
     layout_of,
-    never_compiled_alone,
     parts,
     traits_of,
     wrap,

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ... import _C
+from ...kernels.exact import cast_exactly
 from ...layout.devices import send
 from ...layout.dims import Dim
 from ...layout.dtypes import CODES
@@ -16,17 +15,27 @@ from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.padding import check_size
 from ...loading.loader import as_tensor, load, reader
 from ...ops.agree import mismatch, same_lengths
-from ...ops.select import splice
-from ...ops.windows import cut_windows
-from ..carrier import NO_TRAITS, Carrier, adopt, parts
+from ...ops.refold import leaves_of
+from ...ops.windows import Cut, Extra
+from ..carrier import NO_TRAITS, Carrier, Traits, adopt, layout_of, parts
 
 
 class Windows:
     """What `FoldedTensor.windows` returns. Its `inputs` are folded as (window, leaf)."""
 
-    def __init__(self, inputs: Any, source: Layout, best: _C.Picks):
+    def __init__(self, inputs: Any, cut: Cut):
         self.inputs = inputs
-        self._source, self._best = source, best
+        self._cut = cut
+
+    @property
+    def items(self) -> Any:
+        """For each window, the number in the batch of the item that it was cut from."""
+        return adopt(self._cut.items(self.inputs.device), self._cut.layout.up_to(0))
+
+    @property
+    def places(self) -> Any:
+        """For each leaf of `inputs`, its place in its item; -1 in a prefix, a suffix or padding."""
+        return adopt(self._cut.places(self.inputs.device), self._cut.layout, Traits(-1))
 
     def merge(self, outputs: Tensor) -> Any:
         """From one row per leaf of `inputs` to one per original leaf, in the original layout.
@@ -42,14 +51,23 @@ class Windows:
         else:
             traits = NO_TRAITS
         layout.features_of(outputs)
-        merged = splice((outputs,), (layout,), self._best, self._source, traits.pad_value)
-        return adopt(merged, self._source, traits)
+        merged = self._cut.merge(outputs, layout, self._cut.source, traits.pad_value)
+        return adopt(merged, self._cut.source, traits)
 
 
-def _extra_leaves(values: Any, name: str, like: Tensor, features: tuple[int, ...]) -> Tensor:
+def _extra(values: Any, name: str, like: Tensor, layout: Layout, dim: int) -> Extra | None:
     """A prefix or a suffix. A number stands for a leaf that holds it in every feature."""
-    if not isinstance(values, Tensor) or values.dtype != like.dtype:
+    if type(values) is tuple and not values:
+        return None
+    own, own_dim = None, 0
+    if isinstance(values, Carrier) and len(layout_of(values)) > 1:
+        values, own, _ = parts(values)
+        own_dim = dim_of_sequences(own, name, layout, dim)
+        values = cast_exactly(leaves_of(values, own), like.dtype)
+        own = own.flattened()
+    elif type(values) is not Tensor or values.dtype != like.dtype:
         values = as_tensor(load(values, reader(name), 1, CODES[like.dtype])[0])
+    features = like.shape[len(layout.data_dims) :]
     if values.ndim == 1 and features:
         values = values.view(-1, *[1] * len(features)).expand(-1, *features)
     if values.shape[1:] != features or values.ndim == 0:
@@ -57,7 +75,21 @@ def _extra_leaves(values: Any, name: str, like: Tensor, features: tuple[int, ...
             f"{name} must be a list of leaves of shape {tuple(features)}, "
             f"but has shape {tuple(values.shape)}"
         )
-    return send(values, like.device)
+    return Extra(send(values, like.device), own, own_dim)
+
+
+def dim_of_sequences(own: Layout, name: str, layout: Layout, dim: int) -> int:
+    """The dim of `own` that has the same items as `dim` of `layout`: by name, or else by number."""
+    wanted = layout.full_names and layout.full_names[dim]
+    found = own.dim(wanted) if wanted and wanted in (own.full_names or ()) else dim
+    if found >= len(own) - 1 or not (
+        same_lengths(own.up_to(found), layout.up_to(dim))
+        if found == dim
+        else own.structure.count(found) == layout.structure.count(dim)
+    ):
+        problem = f"{name} needs one sequence for each item of {layout.label(dim)}"
+        raise mismatch(problem, own, layout, "")
+    return found
 
 
 class Windowing(Carrier):
@@ -67,29 +99,33 @@ class Windowing(Carrier):
         *,
         size: int,
         step: int,
-        prefix: Sequence[Any] = (),
-        suffix: Sequence[Any] = (),
+        prefix: Sequence[Any] | Tensor = (),
+        suffix: Sequence[Any] | Tensor = (),
     ) -> Windows:
         """Cuts each item of `dim` into windows of at most `size` leaves, `step` leaves apart.
 
-        `size` includes `prefix` and `suffix`, which each window gets. An empty item keeps
+        `size` includes `prefix` and `suffix`, which each window gets. Each is a list of leaves
+        for all the items, or is folded, with one sequence for each item. An empty item keeps
         one window, which holds only those.
 
         >>> x = as_folded_tensor([[1, 2, 3, 4, 5]], full_names=("doc", "piece"))
         >>> windows = x.windows("doc", size=4, step=2, prefix=[101])
         >>> windows.inputs.tolist()
         [[101, 1, 2, 3], [101, 3, 4, 5]]
+        >>> windows.items.tolist(), windows.places.tolist()
+        ([0, 0], [[-1, 0, 1, 2], [-1, 2, 3, 4]])
         >>> windows.merge(windows.inputs * 10).tolist()
         [[10, 20, 30, 40, 50]]
         """
         data, layout, traits = parts(self)
-        size, step, ends = check_size(size, "size", 1), check_size(step, "step", 1), None
-        if type(prefix) is not tuple or type(suffix) is not tuple or prefix or suffix:
-            features = data.shape[len(layout.data_dims) :]
-            before = _extra_leaves(prefix, "prefix", data, features)
-            both = torch.cat([before, _extra_leaves(suffix, "suffix", data, features)])
-            ends = (both, len(before)) if len(both) else None
-        inputs, target, best = cut_windows(
-            data, layout, layout.dim(dim), size, step, ends, traits.pad_value
+        number = layout.dim(dim)
+        cut = Cut(
+            layout,
+            number,
+            check_size(size, "size", 1),
+            check_size(step, "step", 1),
+            _extra(prefix, "prefix", data, layout, number),
+            _extra(suffix, "suffix", data, layout, number),
         )
-        return Windows(adopt(inputs, target, traits.counting(None)), layout, best)
+        inputs = cut.inputs(data, cut.layout, traits.pad_value)
+        return Windows(adopt(inputs, cut.layout, traits.counting(None)), cut)

@@ -1,0 +1,81 @@
+"""Sequences as padded rows, in groups of similar length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from .._torch import never_compiled_alone
+from ..layout.devices import send
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import Number, encode_pad_value
+from ..layout.structure import Integers, Structure
+
+CPU_CALL = 48
+"""What one more call of a model costs for each thread, as a number of padded cells."""
+ACCELERATOR_CALL = 16_384
+"""The same on other devices, where starting a model's kernels takes milliseconds. It has not been
+measured, so it is high enough that only a large saving splits a batch."""
+
+
+def call_cost(device: torch.device) -> int:
+    return CPU_CALL * torch.get_num_threads() if device.type == "cpu" else ACCELERATOR_CALL
+
+
+def made_up_leaf(like: Tensor) -> int:
+    """A value that models accept: id 0 always exists, but a vector of zeros has no direction."""
+    return int(like.is_floating_point())
+
+
+class Groups:
+    """A plan for the items of `dim`. It serves any tensor with as many of them.
+
+    `splice` is that of a backend. A sequence whose planned length is 0 gets no row.
+    """
+
+    def __init__(
+        self,
+        splice: Callable[..., Tensor],
+        lengths: Integers,
+        cost: int,
+        calls: int = 0,
+        pad: bool = True,
+    ):
+        self._splice, self._core = splice, _C.Groups(lengths, cost, calls, pad)
+        self._has_leaves = bool(lengths.any())
+
+    @never_compiled_alone
+    def rows(self, data: Tensor, layout: Layout, dim: int, pad: Number) -> list[Tensor]:
+        """For each group, its sequences as (row, width, *features), padded on the right."""
+        core, features = layout.structure.core, data.shape[len(layout.data_dims) :]
+        encode_pad_value(pad, data.dtype)
+        filler = data.new_full(
+            (self._core.fillers(core, dim), *features),
+            pad if self._has_leaves else made_up_leaf(data),
+        )
+        picks = self._core.cut(core, dim)
+        flat = Layout(Structure(picks.structure(), 1), (0,))
+        return self._split(self._splice((data, filler), (layout, None), picks, flat, 0), core, dim)
+
+    @never_compiled_alone
+    def masks(self, layout: Layout, dim: int, device: torch.device) -> list[Tensor]:
+        core = layout.structure.core
+        cells = torch._C._from_dlpack(self._core.mask(core, dim))
+        return self._split(send(cells, device), core, dim)
+
+    def _split(self, cells: Tensor, core: _C.Structure, dim: int) -> list[Tensor]:
+        shapes = self._core.shapes(core, dim)
+        # Autograd would refuse edits in place to the results of `split`. Nothing edits `cells`.
+        groups = cells.unsafe_split_with_sizes([rows * width for rows, width in shapes])
+        return [group.unflatten(0, shape) for group, shape in zip(groups, shapes, strict=True)]
+
+    @never_compiled_alone
+    def leaves(self, rows: Sequence[Tensor], layout: Layout, dim: int) -> Tensor:
+        """The reverse of `rows`, with 0 for the leaves of a sequence that got no row."""
+        core, cells = layout.structure.core, [group.flatten(0, 1) for group in rows]
+        if self._core.leaves_some_out(core, dim):
+            cells.append(cells[0].new_zeros(self._core.fillers(core, dim), *cells[0].shape[1:]))
+        return self._splice(cells, [None] * len(cells), self._core.merge(core, dim), layout, 0)

@@ -1,0 +1,262 @@
+"""`TextEncoder`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .._torch import never_compiled_alone, only_callees_compiled
+from ..kernels import leave_graph_if_allowed
+from ..kernels.exact import require_integers
+from ..layout.devices import send
+from ..layout.dims import Dim
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import check_size
+from ..layout.structure import Structure
+from ..ops.join import join
+from ..ops.pool import pool
+from ..ops.refold import from_leaves, leaves_of
+from ..ops.sequences import ANY, same_calls_on_each_rank
+from ..ops.windows import Cut, Extra
+from ..tensor.carrier import Carrier, adopt, parts
+from ..tensor.folded import FoldedTensor
+from ..tensor.methods.windows import dim_of_sequences
+from . import probing
+from .templates import Template, template_of
+
+_UNLIMITED = 2**40
+
+
+class Encoded(NamedTuple):
+    """What `TextEncoder` returns with `class_tokens=True`."""
+
+    hidden: FoldedTensor
+    class_tokens: FoldedTensor
+
+
+class TextEncoder(nn.Module):
+    """Gives each token the last hidden state of a transformers encoder, in any layout.
+
+    It adds the tokenizer's special tokens, cuts sequences that are too long into windows, and
+    runs the model on groups of similar length. A sequence that fits one window gets what the
+    tokenizer and the model would give it alone. In a longer one, each token comes from the
+    window where it is furthest from the edge.
+
+    `size` is the most tokens in a window, special ones included; by default, as many as the
+    model takes. Windows start `step` tokens apart; by default, they overlap by a quarter.
+    Of a model with a head, only the base runs; the whole model is the attribute `model`.
+
+    The first call tries the model on a few tokens. If padding would change its results, only
+    sequences of equal length share a call.
+    """
+
+    def __init__(
+        self, model: nn.Module, tokenizer: Any, *, size: int | None = None, step: int | None = None
+    ):
+        super().__init__()
+        config = probing.text_config(model)
+        probing.require_dense_attention(config)
+        self.model = model
+        self.size = (
+            _longest_input(model, tokenizer) if size is None else check_size(size, "size", 1)
+        )
+        self.step = None if step is None else check_size(step, "step", 1)
+        self._templates = template_of(tokenizer, 1), template_of(tokenizer, 2)
+        self._pad_id = tokenizer.pad_token_id or 0
+        self._probe_ids = probing.ordinary_ids(model, 64, tokenizer.all_special_ids)
+        # The longest window that may be padded or pad others. The first call finds it.
+        self._pads_up_to: int | None = None
+
+    @only_callees_compiled
+    def forward(
+        self,
+        ids: FoldedTensor,
+        dim: Dim,
+        question: FoldedTensor | None = None,
+        *,
+        class_tokens: bool = False,
+    ) -> Any:
+        """The hidden state of each leaf of `ids`, where each item of `dim` is one sequence.
+
+        `ids` are without special tokens. `question` has one sequence of such ids for each item.
+        It goes first in each window, as the other half of a pair.
+
+        With `class_tokens`, the result is `(hidden, class_tokens)`. The second has the state of
+        each sequence's class token, averaged over its windows and laid out as by `pool(dim)`.
+        """
+        leave_graph_if_allowed()
+        template = self._templates[question is not None]
+        cut, windows, options = self._windows(ids, dim, question, template, class_tokens)
+        hidden = windows.map_sequences(0, partial(self._run, template.has_types), **options)
+        return _results(cut, hidden, ids, template.class_place if class_tokens else None)
+
+    def _run(self, has_types: bool, tokens: Tensor, mask: Tensor) -> Tensor:
+        """`tokens` has a last axis of (id, token type)."""
+        inputs = {
+            "input_ids": tokens[..., 0].masked_fill(~mask, self._pad_id),
+            "attention_mask": mask.long(),
+        }
+        if has_types:
+            inputs["token_type_ids"] = tokens[..., 1].contiguous()
+        model: Any = self.model
+        encoder = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
+        output = encoder(**inputs, return_dict=True)
+        if "last_hidden_state" not in output:
+            raise ValueError(
+                f"this {type(encoder).__name__} gives no last_hidden_state; load it with AutoModel"
+            )
+        return output["last_hidden_state"]
+
+    @never_compiled_alone
+    def _windows(
+        self, ids: Any, dim: Dim, question: Any, template: Template, class_tokens: bool
+    ) -> tuple[Cut, FoldedTensor, dict[str, Any]]:
+        """The plan of the windows, their tokens, and the options for `map_sequences`."""
+        if class_tokens and template.class_place is None:
+            raise ValueError("this tokenizer adds no class token; pool the hidden states instead")
+        tokens, layout = _with_types(ids, "ids", template.types[-1])
+        number, device = layout.dim(dim), tokens.device
+        specials = [send(part, device) for part in template.specials]
+        prefix = Extra(specials[0])
+        if question is not None:
+            asked, own = _with_types(question, "question", template.types[0])
+            own_dim = dim_of_sequences(own, "question", layout, number)
+            prefix = _around(specials[0], send(asked, device), own, own_dim, specials[1])
+        if self._pads_up_to is None:
+            _require_no_specials(tokens, layout, number, self._templates[0])
+            self._pads_up_to = self._probe()
+
+        cut = Cut(layout, number, self.size, self.step or 0, prefix, Extra(specials[-1]))
+        flat = cut.layout.flattened()
+        pad = cut.layout.structure.longest(0, 1) <= self._pads_up_to
+        options = {"pad": pad, "groups": self._groups(pad, device)}
+        return cut, adopt(cut.inputs(tokens, flat, 0), flat), options
+
+    def _groups(self, pad: bool, device: torch.device) -> int | str:
+        if not _talks_to_other_ranks(self.model):
+            return ANY
+        if not pad:
+            raise ValueError(
+                "padding would change this model's results, so each length needs a call, but a "
+                "sharded model needs as many calls on each rank; use DistributedDataParallel"
+            )
+        return same_calls_on_each_rank(device)
+
+    def _probe(self) -> int:
+        """Compares short sequences alone with the same ones padded, and beside others."""
+        template = self._templates[0]
+        room = self.size - sum(map(len, template.specials))
+
+        def window(begin: int, length: int) -> Tensor:
+            chosen = self._probe_ids[begin : begin + max(min(length, room), 1)]
+            body = torch.tensor([[at, template.types[0]] for at in chosen], device="cpu")
+            return torch.cat([template.specials[0], body, template.specials[1]])
+
+        with probing.evaluating(self.model) as device:
+
+            def run(*rows: Tensor) -> Tensor:
+                tokens = nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
+                lengths = torch.tensor(list(map(len, rows)), device="cpu")
+                mask = torch.arange(tokens.shape[1], device="cpu") < lengths[:, None]
+                found = self._run(template.has_types, tokens.to(device), mask.to(device))
+                if found.shape[:2] != mask.shape:
+                    raise ValueError(
+                        f"the model must give one hidden state for each token, but for ids of "
+                        f"shape {tuple(mask.shape)} it gave {tuple(found.shape)}"
+                    )
+                return found
+
+            short, middle, long = window(0, 5), window(5, 10), window(15, 23)
+            alone = [run(row)[0] for row in (short, middle)]
+            padded, even = run(short, middle, long), run(short, window(40, 5))
+        tolerance = probing.tolerances(self.model)[1]
+        if probing.difference(even[0], alone[0]) > tolerance:
+            raise ValueError(
+                "this model gives a sequence other results beside another one of its length, "
+                "even in evaluation mode, so its sequences cannot share a call"
+            )
+        gaps = [probing.difference(padded[at, : len(own)], own) for at, own in enumerate(alone)]
+        if max(gaps) > tolerance:
+            return 0
+        return probing.rescaling_length(probing.text_config(self.model)) or _UNLIMITED
+
+
+def _longest_input(model: nn.Module, tokenizer: Any) -> int:
+    positions = getattr(probing.text_config(model), "max_position_embeddings", None) or -1
+    longest = min(tokenizer.model_max_length, positions if positions > 0 else _UNLIMITED)
+    for name, module in model.named_modules():
+        # Such models as RoBERTa start their positions after that of padding.
+        if (
+            name.endswith("position_embeddings")
+            and getattr(module, "padding_idx", None) is not None
+        ):
+            longest = min(longest, len(module.weight) - module.padding_idx - 1)
+    return int(longest)
+
+
+def _talks_to_other_ranks(model: nn.Module) -> bool:
+    """Whether a call of the model may wait for the same call on the other ranks."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return False
+    from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+
+    kinds = FSDPModule, FullyShardedDataParallel, DistributedDataParallel, nn.SyncBatchNorm
+    if any(isinstance(module, kinds) for module in model.modules()):
+        return True
+    # Tensor parallelism shards weights as DTensors, and DeepSpeed marks those that it shards.
+    return any(hasattr(x, "placements") or hasattr(x, "ds_id") for x in model.parameters())
+
+
+def _with_types(ids: Any, name: str, token_type: int) -> tuple[Tensor, Layout]:
+    """The leaves as rows of (id, token type), and their flat layout."""
+    if not isinstance(ids, Carrier):
+        raise TypeError(f"{name} is a {type(ids).__name__}, but must be a FoldedTensor")
+    data, layout, _ = parts(ids)
+    require_integers(data, name)
+    if layout.features_of(data):
+        raise ValueError(
+            f"{name} must have one id for each leaf, but has shape {tuple(data.shape)}"
+        )
+    leaves = leaves_of(data, layout).long()
+    return nn.functional.pad(leaves[:, None], (0, 1), value=token_type), layout.flattened()
+
+
+def _around(before: Tensor, tokens: Tensor, layout: Layout, dim: int, after: Tensor) -> Extra:
+    """The tokens of each item of `dim`, between the same two lists."""
+    lengths = layout.structure.counts(dim, len(layout) - 1)
+    items = Structure.extend(None, [len(lengths)])
+    tensors = before.repeat(len(lengths), 1), tokens, after.repeat(len(lengths), 1)
+    counts = np.full_like(lengths, len(before)), lengths, np.full_like(lengths, len(after))
+    layouts = [Layout(Structure.extend(items, each), (1,)) for each in counts]
+    return Extra(*join(tensors, layouts, 1, 0))
+
+
+def _require_no_specials(tokens: Tensor, layout: Layout, dim: int, template: Template) -> None:
+    """Ids straight from a tokenizer would get their special tokens twice."""
+    before, after = [part[:, 0].tolist() for part in template.specials]
+    rows = tokens[:, 0].cpu().split(layout.structure.counts(dim, len(layout) - 1).tolist())
+    listed = [row.tolist() for row in rows if len(row)]
+    ends = [row[: len(before)] + row[len(row) - len(after) :] for row in listed]
+    if ends and all(found and found == before + after for found in ends):
+        raise ValueError(
+            f"each sequence already has the special tokens {before + after}, which TextEncoder "
+            "adds itself; tokenize with add_special_tokens=False"
+        )
+
+
+@never_compiled_alone
+def _results(cut: Cut, hidden: FoldedTensor, ids: FoldedTensor, class_place: int | None) -> Any:
+    states, flat, _ = parts(hidden)
+    merged = adopt(cut.merge(states, flat, ids.lengths, 0), ids.lengths)
+    if class_place is None:
+        return merged
+    classes = parts(hidden.index_select(hidden.names[0], [class_place]))[0]
+    items = Structure.extend(None, [len(cut.counts)])
+    means, _ = pool(classes, Layout(Structure.extend(items, cut.counts), (1,)), 0, "mean")
+    target = ids.lengths.up_to(cut.dim)
+    return Encoded(merged, adopt(from_leaves(means, target), target))
