@@ -80,9 +80,7 @@ def ways(lengths: list[int]) -> dict[str, Callable[..., Tensor]]:
 
 
 def kernels(threads: int) -> None:
-    print(
-        f"\n### `attention` on {LEAVES:,} leaves, {HEADS} heads of {WIDTH}, {threads} thread(s), in ms\n"
-    )
+    print(f"\n### `attention` on {LEAVES:,} leaves, {threads} thread(s), in ms\n")
     print_row(
         ["Lengths", "Work", "Ours", "Padded", "Jagged", "By row", "Groups", "Speed-up"], header=True
     )
@@ -92,8 +90,9 @@ def kernels(threads: int) -> None:
             rng, lengths = np.random.default_rng(1), []
             while sum(lengths) < LEAVES:
                 lengths.append(int(draw(rng)))
-            *inputs, grad = torch.randn(4, sum(lengths), HEADS, WIDTH)
-            inputs = [x.clone().requires_grad_(training) for x in inputs]
+            shape = sum(lengths), HEADS, WIDTH
+            inputs = [torch.randn(shape, requires_grad=training) for _ in range(3)]
+            grad = torch.randn(shape)
 
             def step(way: Callable[..., Tensor], inputs: Any = inputs, grad: Tensor = grad) -> Any:
                 result = way(*inputs)
@@ -106,7 +105,7 @@ def kernels(threads: int) -> None:
             for result in results[1:]:
                 torch.testing.assert_close(result, results[0], rtol=1e-3, atol=1e-3)
             times = dict(zip(steps, first, strict=True))
-            close = [name for name in steps if times[name] < 3 * min(first[1:])]
+            close = [name for name in steps if name == "ours" or times[name] < 3 * min(first[1:])]
             times |= zip(close, in_turns([steps[name] for name in close], 7)[0], strict=True)
             ours, *peers = times.values()
             speed_ups.append(min(peers) / ours)

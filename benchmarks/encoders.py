@@ -83,9 +83,10 @@ def uneven_rows(threads: int) -> None:
         padding = 1 - sum(map(len, rows)) / (len(rows) * max(map(len, rows)))
         for training in (False, True):
             minilm().train(training)
-            ways = grouped(rows), one_call(evened(rows)), one_call(rows)
-            (ours, even, padded), results = in_turns([as_step(way, training) for way in ways], 3)
-            torch.testing.assert_close(results[0], results[2], rtol=1e-3, atol=1e-3)
+            steps = [as_step(way, training) for way in (grouped(rows), one_call(evened(rows)))]
+            (ours, even), (found, _) = in_turns(steps, 3)
+            (padded,), (expected,) = in_turns([as_step(one_call(rows), training)], 1)
+            torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
             peaks = [
                 in_new_process(peak, way, rows, training, threads) for way in (grouped, one_call)
             ]
@@ -98,7 +99,7 @@ def even_rows(threads: int) -> None:
     print(f"\n### MiniLM where there is no padding, {threads} thread(s), in ms\n")
     print_row(["Input", "Work", "Ours", "The model alone", "Ours / alone"], header=True)
     tokens = [token for row in text.sequences("sentences", 256) for token in row]
-    for count, width, rounds in ((8, 32, 15), (1, 24, 60)):
+    for count, width, rounds in ((8, 32, 12), (1, 24, 50)):
         rows = [tokens[at * width : (at + 1) * width] for at in range(count)]
         for training in (False, True):
             minilm().train(training)
@@ -154,7 +155,10 @@ def whole_step(threads: int) -> None:
             optimizer.step()
         return torch.stack(losses).detach()
 
-    times, results = in_turns([partial(steps, ours), partial(steps, padded)], 2)
+    # The first step makes the optimizer's state.
+    ours(samples[:1]).backward()
+    optimizer.step()
+    times, results = in_turns([partial(steps, ours), partial(steps, padded)], 1)
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
     print(
         f"\n### A training step of a MiniLM tagger on 32 paragraphs, {threads} thread(s), in ms\n"

@@ -16,10 +16,15 @@ def tokenizer() -> Any:
     return AutoTokenizer.from_pretrained(MODEL)
 
 
+def _is_prose(part: str) -> bool:
+    """Tables and grammars would be rows of hundreds of tokens, and flatter the comparison."""
+    return bool(re.search(r"[a-z]{3}", part)) and not re.search(r"\||::=|[-=*]{3}|>>>", part)
+
+
 def documents() -> list[list[str]]:
     """Each paragraph as a list of its sentences, in a fixed random order."""
     parts = (" ".join(part.split()) for text in topics.values() for part in text.split("\n\n"))
-    paragraphs = [part for part in dict.fromkeys(parts) if re.search(r"[a-z]{3}", part)]
+    paragraphs = [part for part in dict.fromkeys(parts) if _is_prose(part)]
     random.Random(1).shuffle(paragraphs)
     return [re.split(r"(?<=[a-z)][.:])\s+(?=[A-Z])", paragraph) for paragraph in paragraphs]
 

@@ -14,10 +14,11 @@ PAGE = Path(__file__).with_suffix(".md")
 SECTIONS = {
     "Building": "as_folded_tensor FoldedTensor FoldedTensorLayout Summary Windows",
     "Functions": "cat align_tensors sort_batch_by_length",
+    "Running models": "TextEncoder attention",
     "Vectors": "flatten_tensors unflatten_tensors flat_dot",
     "Collating": "fold_collate Field Spans Batch tokenize_words",
     "Transforms": "Refold Pool PoolSpans SortByLength Pack",
-    "Datasets": "ArrowDataset fold_map TokenBudgetSampler",
+    "Datasets": "ArrowDataset fold_map TokenBudgetSampler TokenBudgetStream",
 }
 OF_A_LAYOUT = ("shape", "leaves", "make_indices_ranges")
 OBJECTS = {"Summary": Summary, "Windows": Windows, **vars(foldedtensor)}

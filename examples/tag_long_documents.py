@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
-from foldedtensor import Field, FoldedTensor, cat, fold_collate, tokenize_words
+from foldedtensor import Field, TextEncoder, cat, fold_collate, tokenize_words
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -33,31 +33,22 @@ def annotate(text: str, tokenizer: Any) -> dict[str, Any]:
     return {"ids": tokenize_words(tokenizer, words), "tags": [int(iskeyword(w)) for w in words]}
 
 
-@torch.no_grad()
-def encode_words(ids: FoldedTensor, encoder: nn.Module, tokenizer: Any) -> FoldedTensor:
-    windows = ids.windows(
-        "doc", size=512, step=384, prefix=[tokenizer.cls_token_id], suffix=[tokenizer.sep_token_id]
-    )
-    inputs = windows.inputs
-    hidden = encoder(inputs.as_tensor(), attention_mask=inputs.mask).last_hidden_state
-    # Each piece comes from the window where it has most context.
-    return windows.merge(hidden).pool("word")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=4, help="the last one is held out")
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    tokenizer, encoder = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
+    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
+    encoder = TextEncoder(model.requires_grad_(False), tokenizer)
     texts = sorted(set(topics.values()), key=len, reverse=True)[: options.documents]
     batches = [collate([annotate(text, tokenizer)]) for text in texts]
     print("Pieces per document:", [batch["ids"].size("piece") for batch in batches])
-    encoded = [encode_words(batch["ids"], encoder, tokenizer) for batch in tqdm(batches)]
+    # The encoder cuts each document into windows, and takes each piece where it has most context.
+    encoded = [encoder(batch["ids"], "doc").pool("word") for batch in tqdm(batches)]
 
     words, tags = cat(encoded[:-1], "doc"), cat([batch["tags"] for batch in batches[:-1]], "doc")
-    head = nn.Linear(encoder.config.hidden_size, 2)
+    head = nn.Linear(model.config.hidden_size, 2)
     optimizer = torch.optim.Adam(head.parameters(), lr=0.02)
     print(f"Held out, before: loss {cross_entropy(head(encoded[-1]), batches[-1]['tags']):.3f}")
     for _ in range(100):

@@ -1,7 +1,7 @@
 """Fine-tunes an encoder to tag words and classify spans in Python's own manual.
 
-The text comes with Python, and the labels follow from rules. The encoder sees word
-pieces, one sentence a row; the heads see one row per word and one row per span.
+The text comes with Python, and the labels follow from rules. The encoder sees each
+sentence as one sequence of word pieces; the heads see one row per word and one row per span.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
-from foldedtensor import Batch, Field, Spans, fold_collate, tokenize_words
+from foldedtensor import Batch, Field, Spans, TextEncoder, fold_collate, tokenize_words
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TAGS = ("keyword", "number", "punctuation", "other word")
@@ -26,10 +26,10 @@ SPAN_LABELS = ("keyword", "special name", "other code")
 
 collate = fold_collate(
     {
-        "ids": Field(("doc", "sent", "word", "piece"), data_dims=("sent", "piece")),
-        "tags": Field(("doc", "sent", "word"), data_dims=("word",), pad_value=-100),
-        "spans": Spans(("doc", "span"), over="word"),
-        "spans.label": ("doc", "span"),
+        "ids": Field(("doc", "sent", "word", "piece"), data_dims=("piece",)),
+        "tags": Field(("doc", "sent", "word"), data_dims=("word",)),
+        "spans": Spans(("doc", "span"), over="word", data_dims=("span",)),
+        "spans.label": Field(("doc", "span"), data_dims=("span",)),
     },
     # Spans move with their words, and those that lose a word are dropped.
     truncate={"sent": slice(4), "word": slice(40), "piece": slice(6)},
@@ -68,20 +68,18 @@ def load_documents() -> Dataset:
 class Tagger(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.encoder = AutoModel.from_pretrained(MODEL)
-        self.word_head = nn.Linear(self.encoder.config.hidden_size, len(TAGS))
-        self.span_head = nn.Linear(self.encoder.config.hidden_size, len(SPAN_LABELS))
+        model = AutoModel.from_pretrained(MODEL)
+        self.encoder = TextEncoder(model, AutoTokenizer.from_pretrained(MODEL))
+        self.word_head = nn.Linear(model.config.hidden_size, len(TAGS))
+        self.span_head = nn.Linear(model.config.hidden_size, len(SPAN_LABELS))
 
     def forward(self, batch: Batch) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
         """The logits and the labels of each task."""
-        ids = batch["ids"]
-        output = self.encoder(ids.as_tensor(), attention_mask=ids.mask)
-        hidden = ids.with_data(output.last_hidden_state)
-        words = hidden.pool("word", "mean").refold("word")
-        spans = hidden.pool_spans(batch["spans"], over="word").refold("span")
+        hidden = self.encoder(batch["ids"], "sent")
+        spans = hidden.pool_spans(batch["spans"], over="word")
         return {
-            "words": (self.word_head(words), batch["tags"]),
-            "spans": (self.span_head(spans), batch["spans.label"].refold("span")),
+            "words": (self.word_head(hidden.pool("word")), batch["tags"]),
+            "spans": (self.span_head(spans), batch["spans.label"]),
         }
 
 

@@ -29,7 +29,7 @@ from .tensor.functions.vectors import flat_dot, flatten_tensors, unflatten_tenso
 FoldedTensorLengths = FoldedTensorLayout
 """Its name in 0.4.0."""
 
-__version__ = "1.1.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "ArrowDataset",

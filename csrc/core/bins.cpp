@@ -3,7 +3,6 @@
 #include <numeric>
 #include <random>
 #include <stdexcept>
-#include <unordered_map>
 
 namespace folded {
 namespace {
@@ -22,6 +21,26 @@ void shuffle_entries(Array<uint64_t>& entries, std::mt19937_64& random) {
     for (Index at = 0; at < count; ++at) std::swap(entries[first + at], entries[places[at]]);
   }
 }
+
+// A number for each positive length. `std::unordered_map` would take most of the time.
+class LengthTable {
+ public:
+  explicit LengthTable(Index most_lengths) {
+    while (most_lengths >> (bits_ - 1)) ++bits_;
+    slots_.resize(size_t{1} << bits_);
+  }
+
+  Index& operator[](Index length) {
+    size_t at = length * 0x9E3779B97F4A7C15 >> (64 - bits_);
+    while (slots_[at].first != length && slots_[at].first) at = (at + 1) & (slots_.size() - 1);
+    slots_[at].first = length;
+    return slots_[at].second;
+  }
+
+ private:
+  int bits_ = 1;
+  std::vector<std::pair<Index, Index>> slots_;
+};
 
 }  // namespace
 
@@ -50,7 +69,9 @@ class Bins::Filler {
 
   void add(Index sample, Index kind) {
     use(kind);
-    if (bins_.lengths_[kind] > room_ || is_crowded()) close();
+    // Short samples are few, and would run out if each batch needed one for its last gap.
+    const Index gap = room_ - bins_.lengths_[kind];
+    if (placed_ > bounds_.back() && ((gap != 0 && gap < bins_.short_) || is_crowded())) close();
     room_ -= bins_.lengths_[kind];
     samples_[placed_++] = sample;
   }
@@ -73,7 +94,11 @@ class Bins::Filler {
   // The class of the longest sample that is left and fits, or 0.
   Index longest_that_fits() {
     const std::vector<Index>& lengths = bins_.lengths_;
-    Index kind = std::upper_bound(lengths.begin(), lengths.end(), room_) - lengths.begin() - 1;
+    // A binary search without branches, which the processor could not predict.
+    Index kind = 0;
+    for (Index size = lengths.size(); size > 1; size -= size / 2) {
+      kind += lengths[kind + size / 2] <= room_ ? size / 2 : 0;
+    }
     while (below_[kind] != kind) kind = below_[kind] = below_[below_[kind]];
     return kind;
   }
@@ -104,19 +129,24 @@ class Bins::Filler {
 Bins::Bins(const Index* lengths, Index count, Index budget, Index most_samples)
     : budget_(budget), most_samples_(most_samples), lengths_{0}, counts_{0}, entries_(count) {
   if (most_samples < 1) throw std::invalid_argument("a batch needs room for a sample");
-  std::unordered_map<Index, Index> classes;
-  for (Index at = 0; at < count; ++at) ++classes[lengths[at]];
-  for (const auto& [length, _] : classes) {
-    if (length < 1 || length > budget) throw std::invalid_argument("a length is out of range");
-    lengths_.push_back(length);
+  Index longest = 0;
+  for (Index at = 0; at < count; ++at) {
+    if (lengths[at] < 1 || lengths[at] > budget)
+      throw std::invalid_argument("a length is out of range");
+    longest = std::max(longest, lengths[at]);
+  }
+  LengthTable classes(std::min(count, longest));
+  for (Index at = 0; at < count; ++at) {
+    if (classes[lengths[at]]++ == 0) lengths_.push_back(lengths[at]);
   }
   std::sort(lengths_.begin(), lengths_.end());
-  for (size_t kind = 1; kind < lengths_.size(); ++kind) {
+  for (Index kind = 1, shorter = 0; kind < Index(lengths_.size()); shorter += counts_[kind++]) {
     counts_.push_back(std::exchange(classes[lengths_[kind]], kind));
+    if (shorter <= count / 4) short_ = lengths_[kind];
   }
   while (lengths_.size() >> class_bits_) ++class_bits_;
   multiply(count, Index{1} << class_bits_);
-  for (Index at = 0; at < count; ++at) entries_[at] = at << class_bits_ | classes.at(lengths[at]);
+  for (Index at = 0; at < count; ++at) entries_[at] = at << class_bits_ | classes[lengths[at]];
   fewest_ = Filler(*this, nullptr).finish().size() - 1;
 }
 

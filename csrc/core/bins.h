@@ -32,6 +32,8 @@ class Bins {
   Index budget_, most_samples_, fewest_;
   // A class is the samples of one length. Class 0 is always empty, and the lengths increase.
   std::vector<Index> lengths_, counts_;
+  // A quarter of the samples are no longer than this.
+  Index short_ = 0;
   int class_bits_ = 0;
   Array<Entry> entries_;
 };

@@ -91,10 +91,7 @@ class Padded:
         samples = np.arange(len(self._sizes))
         if self._shuffle:
             generator.shuffle(samples)
-        # NumPy sorts narrow integers by radix.
-        longest = self._sizes.max(initial=0)
-        shortfalls = (longest - self._sizes).astype(np.min_scalar_type(longest))
-        samples = samples[np.argsort(shortfalls[samples], kind="stable")]
+        samples = samples[_falling_order(self._sizes[samples])]
         _, ties, falls = self._classes
         if falls.any():
             spreads = np.where(falls, falls + 1, 0).repeat(ties)
@@ -117,12 +114,18 @@ class Packed:
         return self._bins.fill(self.count, self._shuffle, int(generator.integers(2**63)))
 
 
+def _falling_order(sizes: Integers) -> Integers:
+    """It is stable. NumPy sorts narrow integers by radix."""
+    largest = sizes.max(initial=0)
+    return np.argsort((largest - sizes).astype(np.min_scalar_type(largest)), kind="stable")
+
+
 def split_up_to(edges: Integers, count: int) -> Integers:
     """Halves the largest batch until there are `count` batches, or each has one sample."""
     sizes, more = np.diff(edges), count + 1 - len(edges)
     if more == 0:
         return edges
-    largest = np.argsort(-sizes, kind="stable")[:more]
+    largest = _falling_order(sizes)[:more]
     heap = list(zip((-sizes[largest]).tolist(), edges[largest].tolist(), strict=True))
     added: list[int] = []
     while len(added) < more and heap[0][0] < -1:

@@ -14,6 +14,8 @@ from ..layout.structure import Integers
 from .budget import Budget, Packed, Padded, split_up_to
 from .lengths import read_lengths
 
+_Plan = tuple[Integers, list[int], list[int]]
+
 
 class TokenBudgetSampler(Sampler[list[int]]):
     """A `batch_sampler` whose batches fit a budget of `max_tokens`.
@@ -105,8 +107,8 @@ class TokenBudgetSampler(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         return _Epoch(self)
 
-    def _plan(self, epoch: int, batches: Padded | Packed) -> tuple[Integers, list[list[int]]]:
-        """The samples in order, and the bounds among them of this rank's batches."""
+    def _plan(self, epoch: int, batches: Padded | Packed) -> _Plan:
+        """The samples in order, and where among them this rank's batches begin and end."""
         generator, replicas = np.random.default_rng([self.seed, epoch]), self.num_replicas
         samples, edges = batches.arrange(generator)
         count = -(-batches.count // replicas) * replicas
@@ -115,7 +117,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
         if self.shuffle:
             generator.shuffle(order)
         own = np.resize(order, count)[self.rank :: replicas]
-        return samples, np.stack([edges[own], edges[own + 1]], 1).tolist()
+        return samples, edges[own].tolist(), edges[own + 1].tolist()
 
 
 class _Epoch(Iterator[list[int]]):
@@ -124,20 +126,27 @@ class _Epoch(Iterator[list[int]]):
     def __init__(self, sampler: TokenBudgetSampler):
         self._sampler, self._epoch, self._done = sampler, sampler.epoch, 0
         self._batches, self._choices = sampler._batches, sampler._choices
-        self._plan: tuple[Integers, list[list[int]]] | None = None
+        self._plan: _Plan | None = None
 
     def __next__(self) -> list[int]:
+        done = self._done
+        if self._plan is None:
+            self._plan = self._sampler._plan(self._epoch, self._batches)
+            # One rank may look at a batch while the others do not, and all must stay in one epoch.
+            if self._sampler.num_replicas == 1:
+                self._spend_epoch()
+        samples, begins, ends = self._plan
+        if done + 1 >= len(begins):
+            self._spend_epoch()
+            if done >= len(begins):
+                raise StopIteration
+        self._done = done + 1
+        return samples[begins[done] : ends[done]].tolist()
+
+    def _spend_epoch(self) -> None:
         sampler = self._sampler
-        samples, bounds = self._plan = self._plan or sampler._plan(self._epoch, self._batches)
-        # One rank may look at a batch while the others do not, and all must stay in one epoch.
-        is_spent = sampler.num_replicas == 1 or self._done + 1 >= len(bounds)
-        if is_spent and (sampler._choices, sampler.epoch) == (self._choices, self._epoch):
+        if (sampler._choices, sampler.epoch) == (self._choices, self._epoch):
             sampler.epoch += 1
-        if self._done >= len(bounds):
-            raise StopIteration
-        begin, end = bounds[self._done]
-        self._done += 1
-        return samples[begin:end].tolist()
 
     def _options(self) -> dict[str, Any]:
         sampler, batches = self._sampler, self._batches

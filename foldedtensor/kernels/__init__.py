@@ -21,7 +21,7 @@ from ..layout.padding import Number
 from . import native, portable
 from .attention import Attending
 from .exact import promoted
-from .groups import Groups, call_cost
+from .groups import EvenGroup, Groups, call_cost
 from .portable.one_group import OneGroup
 from .spans import SpanBounds
 
@@ -152,6 +152,10 @@ def plan_groups(
     """The groups for calling a model on the items of `dim`. With `calls` of 0, the cheapest."""
     if not is_dynamo_compiling():
         lengths = layout.structure.counts(dim, len(layout) - 1)
+        if calls < 2 and 0 < layout.leaves == len(lengths) * layout.structure.longest(
+            dim, len(layout) - 1
+        ):
+            return EvenGroup(splice, lengths)
         return Groups(splice, lengths, call_cost(device), calls, pad)
     if not pad:
         raise ValueError(

@@ -14,15 +14,18 @@ from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number, encode_pad_value
 from ..layout.structure import Integers, Structure
 
-CPU_CALL = 48
-"""What one more call of a model costs for each thread, as a number of padded cells."""
+CPU_CALL, CPU_CALL_PER_THREAD = 24, 14
+"""What one more call of a model costs, as a number of padded cells. A call reads all the weights,
+which more threads speed up less than they do the cells."""
 ACCELERATOR_CALL = 16_384
 """The same on other devices, where starting a model's kernels takes milliseconds. It has not been
 measured, so it is high enough that only a large saving splits a batch."""
 
 
 def call_cost(device: torch.device) -> int:
-    return CPU_CALL * torch.get_num_threads() if device.type == "cpu" else ACCELERATOR_CALL
+    if device.type != "cpu":
+        return ACCELERATOR_CALL
+    return CPU_CALL + CPU_CALL_PER_THREAD * torch.get_num_threads()
 
 
 def made_up_leaf(like: Tensor) -> int:
@@ -79,3 +82,29 @@ class Groups:
         if self._core.leaves_some_out(core, dim):
             cells.append(cells[0].new_zeros(self._core.fillers(core, dim), *cells[0].shape[1:]))
         return self._splice(cells, [None] * len(cells), self._core.merge(core, dim), layout, 0)
+
+
+class EvenGroup(Groups):
+    """One group of sequences that have one length. Without padding, reshaping is enough."""
+
+    def __init__(self, splice: Callable[..., Tensor], lengths: Integers):
+        super().__init__(splice, lengths, 0)
+        self._shape = len(lengths), int(lengths[0])
+
+    @never_compiled_alone
+    def rows(self, data: Tensor, layout: Layout, dim: int, pad: Number) -> list[Tensor]:
+        if layout.may_pad:
+            return super().rows(data, layout, dim, pad)
+        count, features = self._shape[0], data.shape[len(layout.data_dims) :]
+        # The function may edit its rows.
+        return [data.reshape(count, layout.leaves // count, *features).clone()]
+
+    @never_compiled_alone
+    def masks(self, layout: Layout, dim: int, device: torch.device) -> list[Tensor]:
+        return [torch.ones(self._shape, dtype=torch.bool, device=device)]
+
+    @never_compiled_alone
+    def leaves(self, rows: Sequence[Tensor], layout: Layout, dim: int) -> Tensor:
+        if layout.may_pad or type(rows[0]) is not Tensor:
+            return super().leaves(rows, layout, dim)
+        return rows[0].reshape(*layout.shape, *rows[0].shape[2:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -129,6 +130,11 @@ class FoldedTensorLayout(Sequence[list[int]]):
     def is_flat(self) -> bool:
         """Whether the leaves fill one axis, so that no lengths could make it pad."""
         return len(self.data_dims) == 1 and not self.padding.widths
+
+    @property
+    def may_pad(self) -> bool:
+        """Whether there is padding. Compiled code serves other lengths too, which may have some."""
+        return not self.is_flat and (is_dynamo_compiling() or math.prod(self.shape) > self.leaves)
 
     def dim(self, dim: Dim) -> int:
         """The number of a dim, from its name or number."""
