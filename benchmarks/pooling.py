@@ -64,13 +64,13 @@ def pool_spans(mode: str, given: Input, as_transform: bool = False) -> Recipes |
     begins = (torch.rand(given.rows) * (given.leaves - given.lengths)).long()
     members, starts = begins[given.owners] + given.ranks, given.offsets[:-1]
     spans = torch.stack([begins, begins + given.lengths], 1)
-    transform = PoolSpans("x", "spans", "leaf", mode)
+    transform = PoolSpans("x", "spans", "leaf", mode, absolute=True)
     cells = bag(given, mode, given.positions[members], starts)
     reduce = scattered(given)["amax" if mode == "max" else mode]
     return Recipes(
         (lambda x: transform(Batch(x=x, spans=spans))["x"])
         if as_transform
-        else lambda x: x.pool_spans(spans, over="leaf", mode=mode),
+        else lambda x: x.pool_spans(spans, over="leaf", absolute=True, mode=mode),
         padded={"padded embedding_bag": lambda x: cells(x.flatten(0, 1))},
         flat={
             "embedding_bag": bag(given, mode, members, starts),

@@ -170,7 +170,8 @@ class Field:
         missing: tuple[Any, ...],
         strict_features: bool,
         objects_allowed: bool,
-        adapt: Callable[[Any, bool, bool], Any],
+        adapt: Callable[[Any, bool, tuple[Any, ...]], Any],
+        labels_of: Callable[[Any], list[Any]],
         /,
     ) -> None: ...
 

@@ -8,8 +8,8 @@ A structure refers to the one outside it, so pickle stores a shared dim once.
 from __future__ import annotations
 
 import copyreg
+import pickle
 import sys
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from .layout.layout import FoldedTensorLayout as Layout
 from .layout.padding import Number
 from .layout.structure import Structure
 from .loading import loader
+from .ops.origin import require_consistent
 from .tensor.carrier import Traits, adopt
 from .tensor.folded import FoldedTensor
 
@@ -140,10 +141,10 @@ def restore_tensor(
     require(checked.feature_names, tuple | None, "a tuple of feature names")
     try:
         _check_feature_names(checked.feature_names, layout.features_of(data))
+        if checked.counted_in is not None:
+            require_consistent(checked.counted_in, layout)
     except ValueError as error:
         raise damaged(error) from None
-    if checked.counted_in is not None:
-        _check_counted_in(checked.counted_in, layout)
     return adopt(data.detach().requires_grad_(data.requires_grad), layout, checked)
 
 
@@ -154,19 +155,22 @@ def _check_feature_names(names: tuple[Any, ...] | None, features: tuple[int, ...
             raise ValueError(f"{names} cannot name feature axes of shape {tuple(features)}")
 
 
-def _check_counted_in(counted_in: Layout, layout: Layout) -> None:
-    """Selection cuts both layouts alike, so the outer dims that they share must be equal."""
-    if counted_in.full_names is None or layout.full_names is None:
-        raise damaged("spans find their parents by name, but their dims have no names")
-    pairs = zip(layout.full_names[:-1], counted_in.full_names[:-1], strict=False)
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    if shared and layout.structure.up_to(shared - 1) != counted_in.structure.up_to(shared - 1):
-        raise damaged(f"spans with {layout.describe()} count in {counted_in.describe()}")
+def _save_tensor(pickler: Any, tensor: FoldedTensor) -> None:
+    pickler.save_reduce(*_store_tensor(tensor), obj=tensor)
+
+
+def _teach_python_picklers(kind: Any) -> None:
+    """`datasets` pickles a function to find its cached results, and would keep only a tensor's
+    values. Its pickler copies this table of the standard one, so any order of imports works."""
+    kind.dispatch[FoldedTensor] = _save_tensor
+    for subclass in kind.__subclasses__():
+        _teach_python_picklers(subclass)
 
 
 copyreg.pickle(Structure, _store_structure)
 copyreg.pickle(Layout, _store_layout)
 copyreg.pickle(FoldedTensor, _store_tensor)
+_teach_python_picklers(pickle._Pickler)
 torch.serialization.add_safe_globals([restore_structure, restore_layout, restore_tensor])
 
 # Pickled collators of releases 1.0 and 1.1 name `Padding` and `Unset` under these modules.

@@ -46,8 +46,10 @@ OPERATIONS = {
         f"spans {m}": lambda x, batch, m=m: x.pool_spans(batch["spans"], over="word", mode=m)
         for m in MODES
     },
-    "plain spans": lambda x, batch: x.pool_spans(batch["spans"][0], over="piece", scores=x[..., 0]),
-    "host spans": lambda x, batch: x.pool_spans([(0, 2)], over="word"),
+    "plain spans": lambda x, batch: x.pool_spans(
+        batch["spans"][0], over="piece", scores=x[..., 0], absolute=True
+    ),
+    "host spans": lambda x, batch: x.pool_spans([(0, 2)], over="word", absolute=True),
     "scores": lambda x, batch: x.pool("doc", scores=x[..., 0]),
     "refold": lambda x, batch: x.refold(*NAMES, pad_value=-1, pad_to_multiple_of=2),
     "mask": lambda x, batch: x * x.mask[..., None] + x.indexer.sum(),
@@ -119,4 +121,4 @@ def test_nothing_waits_for_the_device(name, device):
 def test_spans_on_the_host_are_checked_there():
     x = fold_collate({"y": NAMES[:2]})(SAMPLES)["y"].to("meta")
     with pytest.raises(ValueError, match=r"spans\[1\] is \(2, 5\)"):
-        x.pool_spans([(0, 1), (2, 5)], over="word")
+        x.pool_spans([(0, 1), (2, 5)], over="word", absolute=True)

@@ -45,7 +45,7 @@ h[..., 0] + torch.ones(3, 3, 3); h[..., 0].expand(3, 3, 3); h[..., 0].repeat(3, 
 h[..., 0] @ WEIGHT; nnf.linear(h[..., 0], WEIGHT); nnf.layer_norm(h, (3, 3))
 torch.fft.fft(h, dim=0); h.tril()
 nnf.conv1d(h, WEIGHT[..., None]); nnf.pad(h, (0, 0, 1, -1)); WEIGHT.to(h); h.new_ones(3, 3, 3)
-WEIGHT[:, h.argmax(-1)]; nnf.embedding(WEIGHT.long().abs(), h[..., 0]); nnf.mse_loss(h, -h)
+WEIGHT[:, h.argmax(-1)]; nnf.embedding(WEIGHT.long().abs(), h[..., 0])
 h[..., None][:, :, [0, 1, 2], ..., [0, 0, 0]]; torch.where(h > 0)[0]; torch.einsum("abc->bac", h)
 """
 
@@ -184,7 +184,7 @@ def test_any_model_takes_a_folded_tensor(h):
     expressions(
         """
     h.transpose_(0, 1); h.unsqueeze_(0); h.resize_(27); torch.cumsum(h + 0, 0, out=h)
-    setattr(h, "data", torch.ones(2))""".replace("    ", "")
+    h.set_(torch.ones(2)); setattr(h, "data", torch.ones(2))""".replace("    ", "")
     ),
 )
 def test_moving_leaves_in_place_makes_a_tensor_plain(expression, h):

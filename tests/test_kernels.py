@@ -18,13 +18,16 @@ OPERATIONS = {
     "to flat": lambda x, spans: x.refold(2),
     "to padded": lambda x, spans: x.refold(0, 2, pad_value=3, padding_side="right"),
     "scores": lambda x, spans: x.pool(0, scores=x[..., 0]),
-    "span scores": lambda x, spans: x.pool_spans(spans, over=2, scores=x[..., 0]),
+    "span scores": lambda x, spans: x.pool_spans(spans, over=2, absolute=True, scores=x[..., 0]),
     "broadcast": lambda x, spans: x.pool(1, "first").align_as(x),
     **{f"named {n}": lambda x, spans, n=n: getattr(x, n)("word") for n in NAMED},
     **{f"doc {n}": lambda x, spans, n=n: getattr(x, n)(("sent", "word")) for n in NAMED},
     **{mode: lambda x, spans, mode=mode: x.pool(1, mode) for mode in MODES},
     **{f"doc {mode}": lambda x, spans, mode=mode: x.pool(0, mode) for mode in MODES},
-    **{f"span {m}": lambda x, spans, m=m: x.pool_spans(spans, over=2, mode=m) for m in MODES},
+    **{
+        f"span {m}": lambda x, spans, m=m: x.pool_spans(spans, over=2, absolute=True, mode=m)
+        for m in MODES
+    },
 }
 
 

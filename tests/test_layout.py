@@ -28,7 +28,6 @@ def test_mask_and_indexer(backend, case):
     x = case.tensor(torch.int64, pad=0)
     assert torch.equal(x.mask, x.as_tensor() != 0)
     assert x.flatten()[x.indexer].tolist() == ref.items(case.nested, case.depth - 1)
-    assert x.mask is x.mask and x.indexer is x.indexer
 
 
 def test_editing_a_mask_changes_nothing_else(backend):

@@ -259,7 +259,7 @@ def test_more_values_than_32_bits_count():
     assert x.as_tensor()[-4:].tolist() == [0, 7, 1, 2]
     assert x.pool("s", "last").tolist() == [7, 7, 2]
     spans = torch.tensor([[2 * width - 2, 2 * width + 1]])
-    assert x.pool_spans(spans, over="w", mode="sum").tolist() == [8]
+    assert x.pool_spans(spans, over="w", absolute=True, mode="sum").tolist() == [8]
 
     del x
     last = F([[], [], [1, 2]], full_names=SW, dtype=torch.uint8)

@@ -43,7 +43,8 @@ def test_pool_matches_plain_python(backend, mode, case, dtype, data):
     ref.assert_nested_close(pooled, expected)
     assert pooled.data_dims == (*[d for d in case.data_dims if d < dim], dim)
     assert (pooled.full_names, pooled.padding_side) == (case.names[: dim + 1], case.side)
-    assert not pooled.as_tensor()[~pooled.mask].any()
+    picks_integers = mode in ("max", "min", "first", "last") and not dtype.is_floating_point
+    assert (pooled.as_tensor()[~pooled.mask] == (99 if picks_integers else 0)).all()
 
 
 def spans_within(count):
@@ -85,7 +86,9 @@ def test_gradients(backend, mode, case, over_spans, data):
         x = fold(torch.stack([t, -t / 2], -1))
         options = options_for(mode, fold(t.sin()))
         return (
-            x.pool_spans(spans, over=dim, **options) if over_spans else x.pool(dim, **options)
+            x.pool_spans(spans, over=dim, absolute=True, **options)
+            if over_spans
+            else x.pool(dim, **options)
         ) ** 2
 
     ref.check_gradients(pooled, values)
@@ -93,7 +96,9 @@ def test_gradients(backend, mode, case, over_spans, data):
 
 def test_plain_spans_count_from_the_batch(backend):
     x = F([[1, 2], [3, 4]], full_names=SW)
-    pooled = x.pool_spans(torch.tensor([[[0, 3]], [[2, 2]]]).int(), over="w", mode="sum")
+    pooled = x.pool_spans(
+        torch.tensor([[[0, 3]], [[2, 2]]]).int(), over="w", absolute=True, mode="sum"
+    )
     assert not isinstance(pooled, FoldedTensor) and pooled.tolist() == [[6], [0]]
     assert x.pool_spans([1, 2], over="s", mode="sum").tolist() == 7
 
@@ -108,10 +113,10 @@ def test_values_that_are_not_finite(backend):
     x = F([[1.0, NAN, 3.0], [-INF, -INF], [2.0, INF]], full_names=SW)
     for pooled in (
         x.pool("s", "max"),
-        x.pool_spans([[0, 3], [3, 5], [5, 7]], over="w", mode="max"),
+        x.pool_spans([[0, 3], [3, 5], [5, 7]], over="w", absolute=True, mode="max"),
     ):
         assert pooled[0].isnan() and pooled.tolist()[1:] == [-INF, INF]
-    assert x.pool_spans([[0, 1], [2, 3]], over="w", mode="sum").tolist() == [1, 3]
+    assert x.pool_spans([[0, 1], [2, 3]], over="w", absolute=True, mode="sum").tolist() == [1, 3]
 
 
 def test_extreme_scores(backend):
@@ -126,7 +131,7 @@ def test_extreme_scores(backend):
 def test_16_bit_floats_add_up_in_float32(backend, dtype):
     x = F([[1.0] * 3000], dtype=dtype).requires_grad_()
     assert x.pool(0, "sum").item() == torch.tensor(3000.0).to(dtype) and x.pool(0).item() == 1
-    x.pool_spans([[0, 1]] * 3000, over=1, mode="max").sum().backward()
+    x.pool_spans([[0, 1]] * 3000, over=1, absolute=True, mode="max").sum().backward()
     assert x.grad[0, 0] == torch.tensor(3000.0).to(dtype)
 
 
@@ -162,7 +167,7 @@ def test_a_span_cannot_leave_its_parent():
 @pytest.mark.parametrize("span", [(2, 1), (-1, 1), (0, 6), (2**63 - 1, 2**63 - 1)])
 def test_wrong_bounds(backend, span):
     with pytest.raises((ValueError, RuntimeError), match="span"):
-        F([[1, 2], [3, 4, 5]]).pool_spans([span], over=1)
+        F([[1, 2], [3, 4, 5]]).pool_spans([span], over=1, absolute=True)
 
 
 @pytest.mark.parametrize(
@@ -175,8 +180,8 @@ def test_wrong_bounds(backend, span):
         (lambda x: x.pool("s", scores=F([[1], [2, 3]])), "different lengths"),
         (lambda x: x.pool("s", scores=torch.ones(2, 2, 2)), "one real value per leaf"),
         (lambda x: (x * 1j).pool("s", "max"), "does not take torch.complex64"),
-        (lambda x: x.pool_spans([[0.0, 1.0]], over="w"), "must hold integers"),
-        (lambda x: x.pool_spans([[0, 1, 2]], over="w"), "feature axis of"),
+        (lambda x: x.pool_spans([[0.0, 1.0]], over="w", absolute=True), "must hold integers"),
+        (lambda x: x.pool_spans([[0, 1, 2]], over="w", absolute=True), "feature axis of"),
         (
             lambda x: x.pool_spans(F([[(0, 1)]] * 3, full_names=("s", "e")), over="w"),
             "differ in 's'",

@@ -43,15 +43,16 @@ def test_empty_documents_keep_their_rows():
     assert x.grad.tolist() == [[[1.0]], [[0.0]]]
 
 
-def test_nothing_to_change_returns_self(x):
-    assert x.refold("s", "w") is x and x.refold((0, 1), padding_side="right") is x
+def test_nothing_to_change_and_no_padding_returns_self(x):
+    for y in (x.refold("w"), x[{"w": slice(1)}]):
+        assert y.refold(y.data_dims) is y and y.refold(padding_side="right") is y
     assert (x + 1).refold("s", "w", pad_value=0).tolist() == [[2, 3, 4], [5, 0, 0]]
 
 
 def test_pad_to(backend, x):
     fixed = x.refold(pad_to={"s": 3, "w": 4})
     assert fixed.tolist() == [[1, 2, 3, 0], [4, 0, 0, 0], [0, 0, 0, 0]]
-    assert fixed.refold("s", "w") is fixed
+    assert fixed.refold("s", "w").lengths is fixed.lengths
     assert fixed.refold("w").refold("s", "w").shape == (2, 3)
     assert x.refold("w", pad_to={"w": 5}).pool("s", "sum").tolist() == [6, 4]
     with pytest.raises(ValueError, match="'w' a width of 2, but its longest row has 3"):
@@ -64,7 +65,7 @@ def test_padding_belongs_to_the_tensor():
     labels = F([[1, 2], [3]], pad_value=-100).refold(padding_side="left").refold(1)
     for copy in (labels, labels.clone(), labels.float(), labels.to(torch.int8), labels.detach()):
         assert copy.refold(0, 1).tolist() == [[1, 2], [-100, 3]]
-    assert (labels * 1).refold(0, 1).tolist() == [[1, 2], [0, 3]]
+    assert (labels * 1.0).refold(0, 1).tolist() == [[1, 2], [0, 3]]
     with pytest.raises(ValueError, match="pad_value is -100, which uint8 cannot hold"):
         labels.byte().refold(0, 1)
 

@@ -42,13 +42,13 @@ Loss convert_all(const char* in, To* out, int64_t& count, bool exact) {
   };
   const int64_t total = count;
   if constexpr (std::is_same_v<From, double> && std::is_same_v<To, float>) {
-    // Only a value that becomes infinite can be lost, and looking for one needs no branch.
-    int infinite = 0;
+    // Only a value of 2^24 or more can be lost, and looking for one needs no branch.
+    int large = 0;
     for (int64_t i = 0; i < total; ++i) {
       out[i] = float(read(i));
-      infinite |= std::isinf(out[i]);
+      large |= std::abs(out[i]) >= 0x1p24f;
     }
-    if (!infinite) return Loss::None;
+    if (!large) return Loss::None;
   }
   for (int64_t i = 0; i < total; ++i) {
     const Loss loss = convert_one(read(i), out[i], exact);

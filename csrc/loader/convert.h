@@ -14,7 +14,8 @@ enum class Loss { None, Overflow, Fraction, Rounding, Imaginary };
 DType promote(DType a, DType b);
 
 // Converts `count` values, and stops at the first loss, whose number it leaves in `count`.
-// Rounding an integer to a float is a loss only if `exact`.
+// Rounding is a loss only if `exact`: that of an integer, and that of a float below 2^53 by more
+// than a half, which may be a time or an id.
 Loss convert(const void* in, DType from, void* out, DType to, int64_t& count, bool exact);
 
 // Rounds to the neighbour whose last bit is set, so that rounding again to fewer bits gives what
@@ -74,7 +75,10 @@ inline Loss convert_one(From value, To& out, bool exact) {
       out = To(value);
     }
     const double stored = out;
-    if (std::isinf(stored) && !std::isinf(double(value))) return Loss::Overflow;
+    if (__builtin_expect(std::abs(stored - double(value)) > 0.5, false)) {
+      if (std::isinf(stored)) return Loss::Overflow;
+      if (exact && std::abs(double(value)) < 0x1p53) return Loss::Rounding;
+    }
     if constexpr (std::is_integral_v<From>) {
       const bool small = std::abs(stored) < 0x1p62;
       if (exact && (small ? From(stored) != value : __int128(stored) != value)) {

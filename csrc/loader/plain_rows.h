@@ -152,7 +152,7 @@ class PlainRows {
              FOLDED_LIKELY(convert_one(value, out, false) == Loss::None);
     } else {
       return FOLDED_LIKELY(Py_TYPE(item) == float_type_) &&
-             FOLDED_LIKELY(convert_one(PyFloat_AS_DOUBLE(item), out, false) == Loss::None);
+             FOLDED_LIKELY(convert_one(PyFloat_AS_DOUBLE(item), out, exact_) == Loss::None);
     }
   }
 

@@ -92,16 +92,30 @@ void Walker::visit_other(py::handle item, Place place) {
   const Index size = claimed_size(item);
   require_memory(multiply(size, value_bytes()));
   check_interrupt(std::max(size, kCallWork));
+  if (at_leaves(place) && field_.pair_keys.empty() && !is_tensor(item)) require_same_labels(item);
   const py::object adapted = adapt(item, place);
   if (PyTuple_CheckExact(adapted.ptr())) return visit_tensor(adapted, place);
   if (py::isinstance<arrow::Rows>(adapted)) return ArrowWalk(*this, adapted, place).read();
   if (adapted.is(py::ellipsis()) || !visit_builtin(adapted, place)) visit_non_number(item, place);
 }
 
+// Labelled values are read by their position, so their labels must come in one order.
+void Walker::require_same_labels(py::handle item) {
+  if (!py::hasattr(py::type::handle_of(item), "axes")) return;
+  const py::list labels = field_.labels_of(item);
+  if (labels.empty()) return;
+  if (!labels_) labels_ = labels;
+  if (!labels.equal(labels_)) {
+    throw Fault{"has the columns " + describe(labels) + ", but earlier items have " +
+                describe(labels_) + "; select them in one order"};
+  }
+}
+
 py::object Walker::adapt(py::handle item, Place place) const {
   const bool wants_numbers = at_leaves(place) && !objects_;
   try {
-    return field_.adapt(item, wants_numbers, !at_leaves(place) || !field_.pair_keys.empty());
+    return field_.adapt(item, wants_numbers,
+                        at_leaves(place) ? field_.pair_keys : py::tuple(field_.keys[place.step]));
   } catch (const py::error_already_set& error) {
     // Any other type of error is one that the caller may want to catch as it is.
     if (error.type().ptr() != PyExc_ValueError) throw;
@@ -198,7 +212,7 @@ void Walker::visit_pairs(py::handle begins, py::handle ends, Place place) {
   if (begins.is_none() && ends.is_none()) return visit_missing(place, "is None");
   if (place.depth >= column_.dims()) return visit_list(py::make_tuple(begins, ends), place);
   const auto items_of = [&](py::handle bounds) {
-    py::object items = field_.adapt(bounds, false, false);
+    py::object items = field_.adapt(bounds, false, py::tuple());
     if (py::isinstance<arrow::Rows>(items)) items = items.attr("in_python")();
     if (!PyList_CheckExact(items.ptr())) throw Fault{"is one span, but a list is expected"};
     return py::tuple(items);
@@ -258,7 +272,13 @@ void Walker::visit_object(py::handle item) {
   if (item.is_none() && field_.missing) item = *field_.missing;
   if (PyFloat_Check(item.ptr()) ||
       (PyIndex_Check(item.ptr()) && !py::isinstance<py::array>(item))) {
-    throw Fault{"is " + describe(item) + ", but earlier items are not numbers"};
+    if (objects_->empty()) throw Fault{"is " + describe(item) + ", but the field holds no numbers"};
+    const auto first = std::find_if(objects_->begin(), objects_->end(),
+                                    [](py::handle own) { return !own.is_none(); });
+    throw Fault{"is " + describe(item) + ", but an earlier item is " +
+                describe(first == objects_->end() ? py::none()
+                                                  : py::reinterpret_borrow<py::object>(*first)) +
+                ", which is not a number"};
   }
   column_.expect_value(column_.dims());
   column_.add_zeros(1);

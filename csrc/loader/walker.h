@@ -11,20 +11,20 @@ namespace folded {
 
 namespace py = pybind11;
 
-// What a field is and how to find it. `foldedtensor/loader.py` describes each member.
+// What a field is and how to find it. `foldedtensor/loading/loader.py` describes each member.
 struct Field {
   std::string name;
   py::tuple keys, pair_keys;
   std::optional<py::object> missing;
   bool strict_features, objects_allowed;
-  py::function adapt;
+  py::function adapt, labels_of;
 };
 
 class Walker {
  public:
   Walker(const Field& field, int dims, std::optional<DType> dtype, DType default_float);
 
-  // `padded` is None, or a `foldedtensor.loader.Axes` for the layout that the values will get.
+  // `padded` is None, or a `loading.loader.Axes` for the layout that the values will get.
   void read(py::handle data, py::handle padded);
   // Reads the field's leaves as they are, whatever they are.
   void keep_objects();
@@ -49,6 +49,7 @@ class Walker {
   bool visit_builtin(py::handle item, Place place);
   void visit_other(py::handle item, Place place);
   py::object adapt(py::handle item, Place place) const;
+  void require_same_labels(py::handle item);
   void visit_list(py::handle list, Place place);
   void visit_items(py::handle list, Index rank, Index stop, Place place);
   Index read_plain(py::handle list, Index start, Index count, Place place);
@@ -117,6 +118,8 @@ class Walker {
   Index work_ = 0, measured_with_ = 0;
   double work_done_ = 0;
   bool filling_ = false;
+  // The names of the columns of the first DataFrame met.
+  py::object labels_;
   // The last type of NumPy scalar met, since a list of them has one type.
   py::object scalar_type_;
   DType scalar_dtype_{};

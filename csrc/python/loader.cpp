@@ -34,9 +34,11 @@ py::tuple load(py::handle data, const Field& field, int dims, int dtype, int def
 void bind_loader(py::module_& module) {
   py::class_<Field>(module, "Field", py::is_final())
       .def(py::init([](std::string name, py::tuple keys, py::tuple pair_keys, py::tuple missing,
-                       bool strict_features, bool objects_allowed, py::function adapt) {
+                       bool strict_features, bool objects_allowed, py::function adapt,
+                       py::function labels_of) {
         const auto filler = missing.empty() ? std::optional<py::object>() : missing[0];
-        return Field{name, keys, pair_keys, filler, strict_features, objects_allowed, adapt};
+        return Field{name,  keys,     pair_keys, filler, strict_features, objects_allowed,
+                     adapt, labels_of};
       }));
   module.def("load", &load);
   module.def("machine_memory", &machine_memory);

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from ..layout.dims import Dim, as_dims
 from ..stored import VERSION, check_version, require
@@ -104,3 +105,14 @@ def restore_batch(version: int, fields: dict[Any, Any]) -> Batch:
 
 
 torch.serialization.add_safe_globals([restore_batch])
+# DistributedDataParallel, `torch.func` and the compiler find a model's tensors through this.
+pytree.register_pytree_node(
+    Batch,
+    lambda batch: (list(batch.values()), list(batch)),
+    lambda values, keys: Batch(zip(keys, values, strict=True)),
+    serialized_type_name="foldedtensor.Batch",
+    flatten_with_keys_fn=lambda batch: (
+        [(pytree.MappingKey(key), value) for key, value in batch.items()],
+        list(batch),
+    ),
+)

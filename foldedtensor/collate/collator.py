@@ -6,15 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+import torch
 from torch.utils.data import get_worker_info
 
 from ..layout.dims import Dim, Names, as_dims, check_names, increasing_dims
 from ..layout.padding import TIGHT, Padding, check_side, check_size
 from ..loading.adapt import as_record
 from ..loading.arrow import Rows, as_rows, joined
-from ..loading.loader import UNSET
+from .absent import absent_fields
 from .batch import Batch
-from .columns import declare
+from .columns import Column, declare
 from .discover import BARE, Found, column_for, discover
 from .pack import Pack
 from .plan import Plan
@@ -86,9 +87,12 @@ class Collator:
         self._options = fields, full_names, data_dims, cuts, padding, transforms
         self._transforms = transforms
         padding = TIGHT if padding == TIGHT else padding
-        self._plan = None
+        self._plan, self._may_be_absent = None, {}
         if fields is not None:
-            self._plan = Plan(declare(fields, data_dims), cuts, padding)
+            columns = declare(fields, data_dims)
+            self._plan = Plan(columns, cuts, padding)
+            self._may_be_absent = {c.key: c.optional for c in columns if c.optional is not None}
+            self._plan_without = lru_cache(16)(partial(_plan_without, columns, cuts, padding))
             names = [name for column in self._plan.columns for name in column.names]
             _require_known(names, data_dims, cuts)
         elif full_names is not None:
@@ -98,12 +102,19 @@ class Collator:
         self._plan_for = lru_cache(16)(partial(_plan_for, full_names, data_dims, cuts, padding))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Collator, self._options
+        # It decides the dtype of floats, so the caches of `datasets` must depend on it.
+        return Collator, self._options, {"_pickled_with": torch.get_default_dtype()}
+
+    def uncut(self) -> Collator | None:
+        """The same collator without `truncate` and transforms; None if it truncates nothing."""
+        fields, full_names, _, cuts, _, _ = self._options
+        # Flat fields cannot need more memory than the data has.
+        flat = () if fields or not full_names else full_names[-1:]
+        return Collator(fields, full_names, flat, {}, TIGHT, ()) if cuts else None
 
     def __call__(self, samples: Any) -> Any:
         result = self._in_the_form_of(samples)
-        if type(result) is not Batch:
-            guard_against_cuts(result, self)
+        guard_against_cuts(result)
         return result
 
     def _in_the_form_of(self, samples: Any) -> Any:
@@ -114,8 +125,6 @@ class Collator:
         if type(samples) is Rows:
             batch = self._collate(samples)
             return batch[BARE] if samples.source.names is None and list(batch) == [BARE] else batch
-        if type(samples) is dict:
-            samples = _with_absent_columns(samples, self._options[0] or {})
         first = samples[0] if type(samples) is list and samples else {}
         if type(first) is dict:
             return self._collate(samples)
@@ -127,6 +136,10 @@ class Collator:
     def _collate(self, samples: Any) -> Batch:
         is_known = type(samples) is Rows or len(samples)
         plan = self._plan or self._plan_for(tuple(discover([samples])) if is_known else ())
+        if self._may_be_absent and (
+            absent := absent_fields(samples, self._may_be_absent, self._options[0] or ())
+        ):
+            plan = self._plan_without(absent)
         batch = plan(samples)
         for transform in self._transforms:
             if type(transform) is Pack and self._plan and "labels" not in batch:
@@ -170,6 +183,8 @@ class Collator:
 def _as_rows_or_columns(samples: Any) -> Any:
     if (rows := as_rows(samples)) is not None:
         return rows
+    if hasattr(samples, "to_list") and not hasattr(samples, "axes"):
+        return samples.to_list()  # Such as Awkward's records, which are not mappings.
     if isinstance(samples, Mapping) or hasattr(samples, "columns"):  # A pandas DataFrame too.
         # Each Arrow column is opened once, however many fields read it.
         return {key: c if (rows := as_rows(c)) is None else rows for key, c in samples.items()}
@@ -186,15 +201,6 @@ def _keys_of(samples: Any) -> Collection[Any]:
     return {key for sample in samples for key in as_record(sample) or ()}
 
 
-def _with_absent_columns(columns: dict[Any, Any], fields: Mapping[Any, Any]) -> dict[Any, Any]:
-    """A field that may be missing, and has no column, is missing from each sample."""
-    for key, field in fields.items():
-        is_absent = not any(f"{key}.".startswith(f"{name}.") for name in columns)
-        if is_absent and columns and getattr(field, "missing", UNSET) is not UNSET:
-            columns[key] = [None] * len(next(iter(columns.values())))
-    return columns
-
-
 def _require_known(
     names: Sequence[Dim], data_dims: tuple[Dim, ...] | None, cuts: Mapping[str, slice]
 ) -> None:
@@ -204,6 +210,13 @@ def _require_known(
             if dim not in names and not is_number:
                 known = tuple(dict.fromkeys(names))
                 raise ValueError(f"{option} names {dim!r}, but the dims are {known}")
+
+
+def _plan_without(
+    columns: list[Column], cuts: dict[str, slice], padding: Padding, absent: tuple[Any, ...]
+) -> Plan:
+    left_out = set(absent)
+    return Plan([column for column in columns if column.key not in left_out], cuts, padding)
 
 
 def _plan_for(

@@ -12,7 +12,7 @@ from .. import _C
 from ..layout.dims import Dim, Names, check_data_dims, increasing_dims
 from ..layout.dtypes import INFERRED
 from ..layout.padding import Number
-from ..loading.loader import dtype_code, load, reader
+from ..loading.loader import UNSET, dtype_code, load, reader
 from .fields import Field, Spans
 
 
@@ -23,9 +23,17 @@ class Column(NamedTuple):
     data_dims: tuple[int, ...]
     reader: _C.Field
     dtype: int = INFERRED
-    pad_value: Number = 0
+    pad_value: Number | None = 0
+    """None for labels, whose dtype decides it."""
     over: str | None = None
     """For spans, the dim whose items they count."""
+    missing: Any = UNSET
+    optional: bool | None = None
+    """Whether it is left out if no sample has it; None if the loader would refuse that anyway."""
+
+
+def default_pad_value(key: Any) -> Number | None:
+    return None if str(key).rpartition(".")[2] == "labels" else 0
 
 
 def as_far_as_it_goes(data_dims: tuple[Dim, ...] | None, names: Names) -> tuple[int, ...]:
@@ -50,7 +58,9 @@ def declare(fields: Mapping[Any, Any], data_dims: tuple[Dim, ...] | None) -> lis
 
 
 def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> Column:
-    if not isinstance(field, Field | Spans):
+    if isinstance(field, Mapping):
+        field = (Spans if "over" in field else Field)(**field)
+    elif not isinstance(field, Field | Spans):
         field = Field(field)
     names = tuple(field.full_names)
     if field.data_dims is None:
@@ -77,7 +87,9 @@ def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> 
     )
     if dtype is not None and isinstance(field.missing, int | float | complex):
         load([field.missing], reader("missing"), 1, dtype_code(dtype))
-    column = Column(key, names, data_dims, source, dtype_code(dtype))
-    return (
-        column._replace(over=field.over) if is_spans else column._replace(pad_value=field.pad_value)
+    pad = 0 if is_spans else default_pad_value(key) if field.pad_value is None else field.pad_value
+    optional = True if field.optional else None if field.missing is UNSET else False
+    over = field.over if is_spans else None
+    return Column(
+        key, names, data_dims, source, dtype_code(dtype), pad, over, field.missing, optional
     )

@@ -94,19 +94,39 @@ class _Stream(ArrowDataset, IterableDataset[Any]):
         if not isinstance(source, datasets.IterableDataset):
             raise TypeError(f"ArrowDataset cannot read a {type(source).__name__}")
         super().__init__(source)
-        # Rows without types, or to be decoded, are Python objects whatever is asked for.
-        is_arrow = source.features is not None and not decoders_of(source.features)
-        self._rows = source.with_format("arrow") if is_arrow else source
 
     def __iter__(self) -> Iterator[Any]:
-        self._rows.set_epoch(self.source.epoch)
-        return iter(self._rows)
+        source = self.source
+        start, source._starting_state_dict = source._starting_state_dict, None
+        # `datasets` would pass over the state of a later epoch, and apply any other in each pass.
+        epoch = max(source.epoch, start["epoch"] if start else 0)
+        start = start if start and start["epoch"] == epoch else None
+        # Rows without types, or to be decoded, are Python objects whatever is asked for.
+        is_arrow = source.features is not None and not decoders_of(source.features)
+        if start and start["examples_iterable"].get("type") != "RebatchedArrowExamplesIterable":
+            is_arrow = False  # It is the state of a pass over Python rows.
+        # This copy has an epoch of its own, while that of the source is shared among the workers.
+        rows = source.with_format("arrow" if is_arrow else format_of_stream(source))
+        rows.set_epoch(epoch)
+        rows.load_state_dict(start)
+        source._state_dict = start or source._state_dict
+        return self._keeping_state(rows)
+
+    def _keeping_state(self, rows: Any) -> Iterator[Any]:
+        """The source gives the state of the pass, as it would if it were read directly."""
+        for row in rows:
+            self.source._state_dict = rows._state_dict
+            yield row
 
     def set_epoch(self, epoch: int) -> None:
         self.source.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._rows.state_dict()
+        return self.source.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._rows.load_state_dict(state)
+        self.source.load_state_dict(state)
+
+
+def format_of_stream(stream: Any) -> str | None:
+    return stream._formatting and stream._formatting.format_type

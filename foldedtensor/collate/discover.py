@@ -12,8 +12,8 @@ from ..layout.dtypes import INFERRED, OBJECTS
 from ..loading.adapt import as_record
 from ..loading.arrow import Rows
 from ..loading.loader import reader
-from ..loading.nesting import first_leaf, is_dense, items_of
-from .columns import Column, as_far_as_it_goes
+from ..loading.nesting import first_leaf, is_dense, items_of, nesting_of_arrays
+from .columns import Column, as_far_as_it_goes, default_pad_value
 
 SAMPLE = "sample"
 """The name of the outermost dim, if there are no `full_names`."""
@@ -51,7 +51,8 @@ def discover(
     if leaf is None:
         yield Found(path, lists, 0, "nothing" if levels > 1 else "objects")
     elif is_dense(leaf):
-        yield Found(path, lists, leaf.ndim, "numbers")
+        levels, axes = nesting_of_arrays(values) if leaf.ndim > 1 else (levels, leaf.ndim)
+        yield Found(path, (*lists[:-1], levels - 1), axes, "numbers")
     elif isinstance(leaf, Number):
         yield Found(path, lists, 0, "numbers")
     elif as_record(leaf) is None:
@@ -151,4 +152,6 @@ def column_for(
         )
     source = reader(str(key), tuple((step,) for step in found.path), strict_features=True)
     dtype = OBJECTS if found.kind == "objects" else INFERRED
-    return Column(key, names, as_far_as_it_goes(data_dims, names), source, dtype)
+    return Column(
+        key, names, as_far_as_it_goes(data_dims, names), source, dtype, default_pad_value(key)
+    )

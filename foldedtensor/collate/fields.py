@@ -26,6 +26,8 @@ class Field:
 
     The options are those of `as_folded_tensor`. Levels below the dims are feature axes,
     which must be even. Give a `dtype` if it must not depend on the values in a batch.
+    `pad_value` is 0 by default, but -100 for signed integers under the key "labels". An
+    `optional` field that no sample has is left out of the batch.
 
     >>> collate = fold_collate({"tags": Field(("doc", "word"), pad_value=-100)})
     >>> collate([{"tags": [1, 2]}, {"tags": [3]}])["tags"].tolist()
@@ -35,15 +37,18 @@ class Field:
     full_names: Sequence[str]
     data_dims: Sequence[Dim] | None = None
     dtype: Any = None
-    pad_value: Number = 0
+    pad_value: Number | None = None
     missing: Any = UNSET
+    _: KW_ONLY
+    optional: bool = False
 
     def __post_init__(self) -> None:
         _check_dims(self)
-        object.__setattr__(self, "pad_value", check_pad_value(self.pad_value))
+        if self.pad_value is not None:
+            object.__setattr__(self, "pad_value", check_pad_value(self.pad_value))
         if self.dtype is not None:
             object.__setattr__(self, "dtype", check_dtype(self.dtype))
-            encode_pad_value(self.pad_value, self.dtype)
+            encode_pad_value(self.pad_value or 0, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Spans:
     A span is a pair, or a dict with the two `keys`. It counts from the start of the
     innermost dim that it shares with that field, and must lie inside it. The tensor gets a
     last axis of 2. With `missing=0`, an absent list is empty and an absent span is (0, 0).
+    `optional` is that of `Field`.
 
     >>> collate = fold_collate({"ids": ("doc", "word"), "ents": Spans(("doc", "ent"), "word")})
     >>> collate([{"ids": [7, 8, 9], "ents": [{"begin": 1, "end": 3}]}])["ents"].tolist()
@@ -65,6 +71,7 @@ class Spans:
     _: KW_ONLY
     data_dims: Sequence[Dim] | None = None
     missing: Any = UNSET
+    optional: bool = False
 
     def __post_init__(self) -> None:
         _check_dims(self)

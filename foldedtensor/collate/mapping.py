@@ -6,11 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..loading.arrow import Rows, Source, decoders_of, visible_columns
 from ..tensor.build import as_folded_tensor
 from ..tensor.folded import FoldedTensor
+from .aligned import require_aligned
+from .collator import Collator
+from .dataset import format_of_stream
 
 
 def fold_map(
@@ -22,7 +26,8 @@ def fold_map(
     """`dataset.map` in batches, with a `function` from a `Batch` to a dict of new columns.
 
     Each result has one outermost item per sample. A folded tensor is stored as nested lists
-    without its padding; a plain tensor or a list is stored as it is. The other columns and
+    without its padding; a plain tensor or a list is stored as it is. A result that would
+    not line up with its row is an error. The other columns and
     the format stay. `map_options` are those of `datasets`, such as `batch_size`, `num_proc`
     and `remove_columns`.
 
@@ -56,9 +61,16 @@ def fold_map(
         visible = visible_columns(dataset)
         hidden = tuple(name for name in dataset.column_names if name not in visible)
     else:
-        shown = {"type": dataset._formatting and dataset._formatting.format_type}
+        shown = {"type": format_of_stream(dataset)}
 
-    step = _Step(function, collate, decoders_of(dataset.features or {}), hidden, removed)
+    step = _Step(
+        function,
+        collate,
+        decoders_of(dataset.features or {}),
+        hidden,
+        removed,
+        torch.get_default_dtype(),
+    )
     result = dataset.with_format("arrow").map(step, batched=True, **map_options)
     if not isinstance(result, datasets.Dataset):
         return result.with_format(shown["type"])
@@ -78,18 +90,30 @@ class _Step:
     decoders: Any
     hidden: tuple[str, ...]
     removed: tuple[str, ...]
+    default_dtype: torch.dtype
+    """Only for that hash, since results depend on it."""
 
     def __call__(self, table: Any, *args: Any, **kwargs: Any) -> Any:
         import pyarrow as pa
 
-        batch = self.collate(Rows(Source(table.drop_columns(self.hidden), None, self.decoders)))
+        rows = Rows(Source(table.drop_columns(self.hidden), None, self.decoders))
+        batch = self.collate(rows)
         if "restoration_indices" in batch and "restoration_indices" not in table.column_names:
             raise ValueError("fold_map cannot take a collator that sorts: rows would change places")
         results = self.function(batch, *args, **kwargs)
         if not isinstance(results, Mapping):
             raise TypeError(f"the function must return a dict, not a {type(results).__name__}")
         columns = {name: table[name] for name in table.column_names if name not in self.removed}
+        uncut = self.collate.uncut() if isinstance(self.collate, Collator) else None
+        whole = {} if uncut is None else uncut(rows)
+        staying = {name for name in columns if name not in results}
+        stored = {
+            key: x
+            for key, x in whole.items()
+            if key in staying or str(key).split(".")[0] in staying
+        }
         for name, result in results.items():
+            require_aligned(name, result, batch, stored)
             columns[name] = _as_column(name, result)
             if len(columns[name]) != len(table):
                 raise ValueError(

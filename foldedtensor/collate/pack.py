@@ -12,14 +12,14 @@ from ..kernels.exact import is_whole
 from ..layout.devices import send
 from ..layout.dims import Dim
 from ..layout.layout import FoldedTensorLayout as Layout
-from ..layout.padding import check_size
+from ..layout.padding import IGNORED, check_size
 from ..ops.agree import same_groups
 from ..ops.refold import from_leaves, leaves_of
 from ..tensor.carrier import NO_TRAITS, Traits, adopt, parts, wrap
 from ..tensor.folded import FoldedTensor
 from .batch import Batch, folded_field
 from .pack_probe import probe
-from .pack_rows import IGNORED, PackedRows, Recipe
+from .pack_rows import PackedRows, Recipe
 
 _PER_TOKEN = ("labels", "attention_mask", "position_ids", "token_type_ids")
 

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.padding import IGNORED
 from ..models import probing
 from ..ops.refold import from_leaves, leaves_of
-from .pack_rows import IGNORED, PackedRows, Recipe
+from .pack_rows import PackedRows, Recipe
 
 _INSTEAD = "run the model with map_sequences, which works for any model"
 _LENGTHS = (5, 1, 7, 4)

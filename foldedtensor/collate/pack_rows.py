@@ -15,9 +15,6 @@ from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Padding
 from ..layout.structure import Integers, Structure
 
-IGNORED = -100
-"""The label that torch's and transformers' losses skip."""
-
 
 class Recipe(NamedTuple):
     """What keeps the sequences of a row apart."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..kernels.exact import is_whole
 from ..layout.layout import FoldedTensorLayout as Layout
-from ..layout.padding import Padding
+from ..layout.padding import IGNORED, Padding
 from ..loading.loader import Axes, as_tensor, lay_out, load
 from ..tensor.carrier import NO_TRAITS, Traits, adopt
 from .batch import Batch
@@ -14,6 +15,8 @@ from .columns import Column
 from .sharing import Sharing
 from .spans import check_spans, counted_layout, link_spans
 from .truncate import require_one_parent, truncate
+
+_OF_LABELS = Traits(IGNORED)
 
 
 class Plan:
@@ -31,7 +34,7 @@ class Plan:
     def __call__(self, samples: Any) -> Batch:
         columns, values, structures = self.columns, [], []
         for column, axes in zip(columns, self.axes, strict=True):
-            depth, pad = len(column.names), column.pad_value
+            depth, pad = len(column.names), column.pad_value or 0
             leaves, structure = load(samples, column.reader, depth, column.dtype, pad, axes)
             values.append(leaves)
             structures.append(structure)
@@ -60,8 +63,12 @@ class Plan:
             layout = layouts.get(dims)
             if layout is None:
                 layout = layouts[dims] = Layout(structures[at], *dims, self.padding)
+            if column.pad_value is None:
+                leaves = as_tensor(leaves)
+                if leaves.dtype.is_signed and is_whole(leaves.dtype):
+                    traits[at] = _OF_LABELS
             try:
-                data = lay_out(leaves, layout, column.pad_value)
+                data = lay_out(leaves, layout, traits[at].pad_value)
             except (ValueError, MemoryError) as error:
                 raise type(error)(f"field {column.key!r}: {error}") from None
             batch[column.key] = adopt(data, layout, traits[at])

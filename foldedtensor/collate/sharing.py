@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ..layout.dims import Names
 from ..layout.structure import ROOT, Structure
 from .columns import Column
 
@@ -33,15 +35,22 @@ class Sharing:
     def __init__(self, columns: Sequence[Column]):
         self._columns = columns
         # For each column: how many outer dims it takes, and from which earlier column.
-        self._sources = [
-            max(
-                [(_common_prefix(other, column), -i) for i, other in enumerate(columns[:at])]
-                or [(0, 0)]
-            )
+        self._sources = []
+        firsts: dict[Names, int] = {}
+        for at, column in enumerate(columns):
+            starts = [column.names[:depth] for depth in range(1, len(column.names) + 1)]
+            known = [(len(start), -firsts[start]) for start in starts if start in firsts]
+            self._sources.append(max(known, default=(0, 0)))
+            for start in starts:
+                firsts.setdefault(start, at)
+        # Only a dim that lies inside different outer dims needs more than that.
+        places = Counter([start[-1] for start in firsts])
+        distinct = {
+            column.names: at
             for at, column in enumerate(columns)
-        ]
+            if any(places[name] > 1 for name in column.names)
+        }
         self._checks: list[_Check] = []
-        distinct = {column.names: at for at, column in enumerate(columns)}
         for (ours, first), (theirs, second) in combinations(distinct.items(), 2):
             shared = [(ours.index(name), theirs.index(name)) for name in ours if name in theirs]
             steps = list(pairwise([(ROOT, ROOT), *shared]))

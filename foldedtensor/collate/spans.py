@@ -11,7 +11,8 @@ from torch import Tensor
 from ..kernels import native
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
-from ..ops.spans import SpanBounds, shared_names
+from ..ops.origin import shared_names
+from ..ops.spans import SpanBounds
 from .columns import Column
 
 
@@ -60,7 +61,7 @@ def check_spans(
     """The bounds as (span, 2), after checking that each span lies inside its parent."""
     name = str(columns[link.spans].key)
     if len(bounds) == 0:
-        return torch.empty(0, 2, dtype=torch.int64)
+        return torch.empty(0, 2, dtype=torch.int64, device="cpu")
     if bounds.shape[1:] != (2,):
         path = structures[link.spans].core.path(0)
         found = f"has shape {tuple(bounds.shape[1:])}" if bounds.ndim > 1 else "is one number"

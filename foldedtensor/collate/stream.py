@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ..layout.padding import check_size
 from ..layout.structure import Integers, as_integers
 from ..loading.adapt import as_record
+from ..loading.arrow import Rows, joined
 from .budget import Budget
 from .lengths import length_of, read_lengths
 
@@ -108,12 +108,11 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
     def _lengths(self, samples: list[Any]) -> Integers:
         if callable(self.length):
             return as_integers([self.length(sample) for sample in samples], "lengths")
-        pa = sys.modules.get("pyarrow")
-        if pa and isinstance(samples[0], pa.Table):
-            lengths = read_lengths(pa.concat_tables(samples)[self.length].combine_chunks())
-            if len(lengths) != len(samples):
+        if type(rows := joined(samples)) is Rows and not isinstance(samples[0], Mapping):
+            if len(rows) != len(samples):
                 raise ValueError("a stream of tables must give one row at a time")
-            return lengths
+            return read_lengths(rows.source.data[self.length].combine_chunks())
+        samples = rows
         values = [(as_record(sample) or sample)[self.length] for sample in samples]
         return as_integers(list(map(length_of, values)), "lengths")
 

@@ -69,11 +69,14 @@ class PoolSpans:
     over: Dim
     mode: str = "mean"
     into: Any = None
+    absolute: bool = False
 
     def __post_init__(self) -> None:
         check_mode(self.mode)
 
     def __call__(self, batch: Batch) -> Batch:
         tensor = folded_field(batch, self.field)
-        pooled = tensor.pool_spans(batch[self.spans], over=self.over, mode=self.mode)
+        pooled = tensor.pool_spans(
+            batch[self.spans], over=self.over, mode=self.mode, absolute=self.absolute
+        )
         return Batch({**batch, self.field if self.into is None else self.into: pooled})

@@ -10,6 +10,7 @@ import copyreg
 import io
 import math
 import pickle
+from contextlib import suppress
 from itertools import repeat
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -47,6 +48,18 @@ def _send(value: Any) -> Any:
     # Outside workers, a queue shares a tensor's memory, as torch promises.
     if get_worker_info() is None:
         return _reduce_plainly(value)
+    # This runs in the queue's own thread, where an error would only be printed, and the batch lost.
+    try:
+        return _parcel(value)
+    except Exception as error:
+        return _fail, (f"a worker could not send its batch: {error!r}",)
+
+
+def _fail(message: str) -> None:
+    raise RuntimeError(message)
+
+
+def _parcel(value: Any) -> Any:
     pieces: list[Any] = []
     size = 0
     # It stands for the memory of all the tensors, which the receiver supplies.
@@ -69,27 +82,32 @@ def _send(value: Any) -> Any:
 
     pieces.append(np.frombuffer(file.getbuffer(), np.uint8))
     total = size + file.tell()
-    if total <= INLINE_BYTES:
-        return _receive, (b"".join(pieces), size)
-    storage = torch.UntypedStorage._new_shared(total)
-    shared = torch.empty(0, dtype=torch.uint8).set_(storage)
-    np.concatenate(pieces, out=shared.numpy())
-    return _receive, (shared, size)
+    if total > INLINE_BYTES:
+        # Without shared memory or file descriptors to spare, the pipe is slower but still works.
+        with suppress(RuntimeError, OSError):
+            storage = torch.UntypedStorage._new_shared(total)
+            shared = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            np.concatenate(pieces, out=shared.numpy())
+            return _receive_shared, (bytes(ForkingPickler.dumps(shared)), size)
+    return _receive, (b"".join(pieces), size)
 
 
 def _take(memory: Any, start: int, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     """A copy, so that a field that is kept holds neither a file nor the other fields."""
     values = memory[start : start + math.prod(shape) * dtype.itemsize].copy()
     if values.size == 0:
-        return torch.empty(shape, dtype=dtype)
+        return torch.empty(shape, dtype=dtype, device="cpu")
     return torch.frombuffer(values, dtype=dtype).view(shape)
 
 
-def _receive(parcel: bytes | Tensor, size: int) -> Any:
-    memory = parcel.numpy() if isinstance(parcel, Tensor) else np.frombuffer(parcel, np.uint8)
+def _receive_shared(handle: bytes, size: int) -> Any:
+    return _receive(pickle.loads(handle).numpy(), size)
+
+
+def _receive(parcel: Any, size: int) -> Any:
+    memory = np.frombuffer(parcel, np.uint8)
     result = pickle.loads(memory[size:].data, buffers=repeat(memory))
-    if type(result) is not Batch:
-        guard_against_cuts(result)
+    guard_against_cuts(result)
     return result
 
 

@@ -11,7 +11,7 @@ import torch
 from .. import _C
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
-from ..loading.loader import as_tensor
+from ..loading.loader import UNSET, as_tensor
 from ..ops.select import Selection, by_flags, by_slice, check_slice, select, selection
 from .columns import Column
 from .spans import SpanLink
@@ -63,13 +63,36 @@ def truncate(
                 if chosen.structure is not structure.up_to(dim):
                     _keep({name: chosen}, columns, links, values, structures)
                 break
+    _fill_what_cannot_be_dropped(columns, links, values, structures)
     # A dropped span takes the items inside it along, which other spans may count.
     while broken := [link.spans for link in links if not values[link.spans][:, 2].all()]:
         names, structure = columns[broken[0]].names, structures[broken[0]]
         chosen = by_flags(structure, len(names) - 1, values[broken[0]][:, 2].bool())
         _keep({names[-1]: chosen}, columns, links, values, structures)
+        _fill_what_cannot_be_dropped(columns, links, values, structures)
     for link in links:
         values[link.spans] = values[link.spans][:, :2].contiguous()
+
+
+def _fill_what_cannot_be_dropped(
+    columns: Sequence[Column],
+    links: Sequence[SpanLink],
+    values: list[Any],
+    structures: Sequence[Structure],
+) -> None:
+    """A field with one span for each parent could only drop a span with that whole parent."""
+    for link in links:
+        column, spans = columns[link.spans], values[link.spans]
+        if link.own_parent < len(column.names) - 1 or spans[:, 2].all():
+            continue
+        broken = spans[:, 2] == 0
+        if column.missing is UNSET:
+            path = structures[link.spans].core.path(int(broken.nonzero()[0]))
+            raise ValueError(
+                f"truncate cuts into the span {column.key}{path}, the only one of its "
+                f"{column.names[-1]!r}; pass missing=0 to its Spans to make it (0, 0)"
+            )
+        spans[broken, :2], spans[broken, 2] = column.missing, 1
 
 
 def _keep(

@@ -112,11 +112,14 @@ def backend_for(data: Tensor) -> Backend:
         return portable
     if torch._C._is_tracing():
         raise RuntimeError("torch.jit.trace would keep this batch's lengths; use torch.compile")
+    if torch._C._len_torch_dispatch_stack():
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+            raise RuntimeError("make_fx would keep this batch's lengths; use torch.compile")
+        return portable
     if (
         type(data) not in ORDINARY_TYPES
         or not data.is_cpu
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
         or forward_ad._current_level >= 0
     ):
         return portable

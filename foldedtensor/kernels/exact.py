@@ -21,6 +21,11 @@ def require_computable(data: Tensor, operation: str, complex_too: bool = False) 
         raise ValueError(f"{operation} does not take {dtype}; cast the tensor first")
 
 
+def computable(data: Tensor) -> Tensor:
+    """The same values, in int64 if torch has few operations on their dtype."""
+    return data.long() if data.dtype in (torch.uint16, torch.uint32) else data
+
+
 def require_integers(index: Tensor, name: str) -> None:
     """An empty list is no evidence of a wrong dtype."""
     dtype = index.dtype

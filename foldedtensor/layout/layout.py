@@ -123,7 +123,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
 
     @property
     def leaves(self) -> int:
-        """How many there are."""
+        """The number of leaves in the batch."""
         return self.structure.count(self.data_dims[-1])
 
     @property
@@ -160,7 +160,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
             padding = Padding(padding.side, check_size(multiple, "pad_to_multiple_of", 1), ())
         if pad_to is not None:
             padding = padding.fixed(self._fixed_widths(pad_to, data_dims))
-        elif data_dims != self.data_dims:
+        elif data_dims != self.data_dims or (dims is not None and len(data_dims) == 1):
             padding = padding.unfixed()
         if data_dims == self.data_dims and padding == self.padding:
             return self

@@ -16,6 +16,9 @@ from .dtypes import CODES, check_dtype
 
 Number = bool | int | float | complex
 
+IGNORED = -100
+"""The label that torch's and transformers' losses skip."""
+
 
 class Padding(NamedTuple):
     """The part of a layout that places padding."""
@@ -64,7 +67,7 @@ def check_pad_value(value: Any) -> Number:
     return value
 
 
-_PAD_FIELD = _C.Field("pad_value", (), (), (), False, False, lambda *_: ...)
+_PAD_FIELD = _C.Field("pad_value", (), (), (), False, False, lambda *_: ..., lambda _: [])
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -39,9 +39,11 @@ class Structure:
     adds their copies on devices, which structures with the same outer dims share.
     """
 
-    __slots__ = ("_offsets_on", "_outer", "_widths", "core", "depth")
+    __slots__ = ("_offsets_on", "_outer", "_widths", "core", "depth", "picked_from")
 
     _widths: tuple[torch.Tensor, ...]
+    picked_from: tuple[_C.Picks, Structure]
+    """Set on an outermost dim whose items were picked among those of another."""
 
     def __init__(self, core: _C.Structure, depth: int, outer: Structure | None = None):
         self.core = core

@@ -33,23 +33,47 @@ def as_record(item: Any) -> dict[Any, Any] | None:
         return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
     if isinstance(item, tuple) and hasattr(item, "_fields"):
         return dict(zip(item._fields, item, strict=True))
+    if isinstance(item, np.void) and item.dtype.names:
+        return {name: item[name] for name in item.dtype.names}
     return None
 
 
-def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
+def _values_under(item: Any, keys: tuple[Any, ...]) -> dict[Any, Any] | None:
+    """Like `as_record`, for these keys only. Each field reads the record anew."""
+    if isinstance(item, Mapping):
+        return {key: item[key] for key in keys if key in item}
+    if isinstance(item, np.void) and item.dtype.names:
+        return {key: item[key] for key in keys if key in item.dtype.fields}  # type: ignore[operator]
+    if labels := labels_of(item):
+        return {key: item[key] for key in keys if key in labels}
+    if isinstance(item, tuple) and hasattr(item, "_fields"):
+        return {key: getattr(item, key) for key in keys if key in item._fields}
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return {key: getattr(item, key) for key in keys if key in item.__dataclass_fields__}
+    return None
+
+
+def labels_of(item: Any) -> list[Any]:
+    """The names of the columns of a pandas DataFrame, or of the values of one of its rows."""
+    axes = item.axes if type(item).__module__.startswith("pandas") and hasattr(item, "axes") else ()
+    return list(axes[-1]) if axes and axes[-1].inferred_type == "string" else []
+
+
+def adapt(item: Any, wants_numbers: bool, keys: tuple[Any, ...]) -> Any:
     """A list, dict, number, array, Arrow rows or None; `...` if the item is none of these.
 
-    A tensor of numbers gives (capsule, tensor, live), where `live` says that torch has to
-    join it in, to keep its graph or its device.
+    `keys` are those that the loader is looking for. A tensor of numbers gives (capsule, tensor,
+    live), where `live` says that torch has to join it in, to keep its graph or its device.
     """
     if isinstance(item, Tensor):
         return _adapt_tensor(item, wants_numbers)
     if isinstance(item, _TEXT):
         return ...
-    if wants_record or not isinstance(item, tuple):
-        record = as_record(item)
-        if record is not None:
-            return record
+    record = (
+        _values_under(item, keys) if keys else None if isinstance(item, tuple) else as_record(item)
+    )
+    if record is not None:
+        return record
     if isinstance(item, np.ndarray):
         return _adapt_array(item, wants_numbers)
     if isinstance(item, np.generic):
@@ -62,7 +86,14 @@ def adapt(item: Any, wants_numbers: bool, wants_record: bool) -> Any:
         # NumPy would turn the integers of a nullable pandas column into floats.
         return item.to_numpy(dtype=object, na_value=None).tolist()
     if hasattr(item, "__array__"):
-        return _adapt_array(np.asanyarray(item), wants_numbers)
+        try:
+            return _adapt_array(np.asanyarray(item), wants_numbers)
+        except ValueError:
+            # Awkward Array, for one, has no NumPy form for uneven or missing values.
+            if not hasattr(item, "to_list"):
+                raise
+    if hasattr(item, "to_list"):
+        return item.to_list()
     if hasattr(item, "__len__") and hasattr(item, "__getitem__"):
         return _listed(item)
     return _adapt_number(item)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from .. import _C
+from .arrow_lists import with_plain_lists
 
 
 def require_room(items: int, bytes_each: int) -> None:
@@ -15,12 +16,15 @@ def require_room(items: int, bytes_each: int) -> None:
         raise MemoryError(f"a sequence of {items} items is too large for this machine")
 
 
-def _opened(data: Any) -> _C.ArrowTable:
+def _validate(data: Any) -> None:
     # The C interface does not give the sizes of buffers, and a file's are not checked when read.
     try:
         data.validate()
     except ValueError as error:
         raise ValueError(f"the Arrow data is damaged: {error}") from None
+
+
+def _opened(data: Any) -> _C.ArrowTable:
     return _C.ArrowTable(data.__arrow_c_stream__())
 
 
@@ -32,9 +36,13 @@ class Source:
     """
 
     def __init__(self, data: Any, order: Any = None, decoders: Any = ()):
+        _validate(data)
+        data = with_plain_lists(data)
         self.data, self.order, self.decoders = data, order, decoders
         self.size = len(data if order is None else order)
         self.core = _opened(data)
+        if order is not None:
+            _validate(order)
         self.order_core = None if order is None else _opened(order)
         self.names: list[str] | None = getattr(data, "column_names", None)
         self.fields: Any = None
@@ -137,6 +145,28 @@ def open_dataset(dataset: Any) -> Source:
     return Source(table, _order_of(dataset), decoders_of(dataset.features))
 
 
+def from_arrow_interface(item: Any) -> Any:
+    """An object of another library that offers Arrow's interface, as `pyarrow` data.
+
+    Anything else stays as it is. So does the data of pandas, which may hold any object.
+    """
+    kind = type(item)
+    if kind.__module__.partition(".")[0] in ("builtins", "pandas"):
+        return item
+    if not hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "__arrow_c_array__"):
+        return item
+    import pyarrow as pa
+
+    if isinstance(item, pa.Table | pa.ChunkedArray | pa.RecordBatch | pa.Array):
+        return item
+    if isinstance(item, pa.RecordBatchReader):
+        return item.read_all()
+    array = pa.chunked_array(item if hasattr(kind, "__arrow_c_stream__") else [pa.array(item)])
+    # The interface gives a table as an array of structs.
+    is_table = pa.types.is_struct(array.type) and not array.null_count
+    return pa.Table.from_struct_array(array) if is_table and len(array) else array
+
+
 def as_rows(item: Any, formats: Sequence[str | None] = (None, "arrow")) -> Rows | None:
     """The rows of Arrow data, or of a `datasets` dataset or column in one of `formats`.
 
@@ -144,17 +174,20 @@ def as_rows(item: Any, formats: Sequence[str | None] = (None, "arrow")) -> Rows 
     """
     if isinstance(item, Rows):
         return item
+    item = from_arrow_interface(item)
     # Their objects can exist only if these packages have been imported.
-    pa, datasets = sys.modules.get("pyarrow"), sys.modules.get("datasets")
+    pa = sys.modules.get("pyarrow")
+    datasets: Any = sys.modules.get("datasets.arrow_dataset")
     if pa and isinstance(item, pa.Table | pa.ChunkedArray):
         return Rows(Source(item))
     if pa and isinstance(item, pa.RecordBatch):
         return Rows(Source(pa.Table.from_batches([item])))
     if pa and isinstance(item, pa.Array):
         return Rows(Source(pa.chunked_array([item])))
-    if not datasets:
+    if not hasattr(datasets, "Dataset"):
         return None
-    is_column = isinstance(item, datasets.Column)
+    # Before its version 4, `datasets` gave a column as a list.
+    is_column = isinstance(item, getattr(datasets, "Column", ()))
     dataset = item.source if is_column else item
     if not isinstance(dataset, datasets.Dataset) or dataset.format["type"] not in formats:
         return None
@@ -171,7 +204,8 @@ def joined(samples: list[Any]) -> Any:
     if type(first) is Row:
         if all(type(row) is Row and row.source is first.source for row in samples):
             return Rows(first.source, [row.index for row in samples])
-    elif pa and all(isinstance(sample, pa.Table) for sample in samples):
+    elif pa and all(isinstance(sample, pa.Table | pa.RecordBatch) for sample in samples):
+        samples = [x if isinstance(x, pa.Table) else pa.Table.from_batches([x]) for x in samples]
         if all(table.schema == first.schema for table in samples):
             return Rows(Source(pa.concat_tables(samples)))
         return [row for table in samples for row in table.to_pylist()]

@@ -17,7 +17,7 @@ from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number, encode_pad_value, too_much_padding
 from ..layout.structure import Structure
 from ..ops.refold import refold
-from .adapt import adapt
+from .adapt import adapt, labels_of
 
 
 class Unset(enum.Enum):
@@ -68,7 +68,9 @@ def reader(
     field whose leaves are not numbers.
     """
     filler = () if missing is UNSET else (missing,)
-    return _C.Field(name, keys, pair_keys, filler, strict_features, objects_allowed, adapt)
+    return _C.Field(
+        name, keys, pair_keys, filler, strict_features, objects_allowed, adapt, labels_of
+    )
 
 
 def dtype_code(dtype: torch.dtype | None) -> int:

@@ -21,8 +21,12 @@ def items_of(value: Any) -> Sequence[Any] | None:
         return None
     if (rows := as_rows(value)) is not None:
         return rows.in_python()
-    if isinstance(value, Sequence | np.ndarray | Tensor) or hasattr(value, "to_numpy"):
-        items = adapt(value, isinstance(value, Tensor), isinstance(value, tuple))
+    if (
+        isinstance(value, Sequence | np.ndarray | Tensor)
+        or hasattr(value, "to_numpy")
+        or hasattr(value, "to_list")
+    ):
+        items = adapt(value, isinstance(value, Tensor), (None,) * isinstance(value, tuple))
         return items if isinstance(items, list) else None
     return None
 
@@ -64,3 +68,27 @@ def first_leaf(value: Any, leafless: dict[Any, Any], depth: int = 0) -> tuple[in
 def depth_of(value: Any) -> int:
     """How many levels of lists lead to the first leaf."""
     return first_leaf(value, {})[0]
+
+
+def nesting_of_arrays(values: list[Any]) -> tuple[int, int]:
+    """(levels of lists, axes of the arrays inside them), whichever array comes first.
+
+    `datasets` gives a sample's rows as one array if they happen to be even, and as a list if not.
+    So an axis counts as a list if any sample has a list inside it, or if a later axis is uneven.
+    """
+    level: list[Any] = [values]
+    sizes: dict[int, set[int]] = {}
+    depth = lists = deepest = 0
+    while level and depth <= _C.MAX_DIMS:
+        inner = {}
+        for value in level:
+            if is_dense(value):
+                for axis, size in enumerate(value.shape if len(value.shape) and len(value) else ()):
+                    sizes.setdefault(depth + axis, set()).add(size)
+                deepest = max(deepest, depth + value.ndim)
+            elif (items := items_of(value)) is not None:
+                lists = depth + 1
+                inner.update({id(item): item for item in items})
+        level, depth = list(inner.values()), depth + 1
+    lists = max([lists, *[at for at, found in sizes.items() if len(found) > 1]])
+    return lists, max(deepest - lists, 0)

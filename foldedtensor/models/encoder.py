@@ -26,6 +26,7 @@ from ..ops.windows import Cut, Extra
 from ..tensor.carrier import Carrier, adopt, parts
 from ..tensor.folded import FoldedTensor
 from ..tensor.methods.windows import dim_of_sequences
+from ..text.tokenize import settings_kept
 from . import probing
 from .templates import Template, template_of
 
@@ -66,7 +67,8 @@ class TextEncoder(nn.Module):
             _longest_input(model, tokenizer) if size is None else check_size(size, "size", 1)
         )
         self.step = None if step is None else check_size(step, "step", 1)
-        self._templates = template_of(tokenizer, 1), template_of(tokenizer, 2)
+        with settings_kept(tokenizer):
+            self._templates = template_of(tokenizer, 1), template_of(tokenizer, 2)
         self._pad_id = tokenizer.pad_token_id or 0
         self._probe_ids = probing.ordinary_ids(model, 64, tokenizer.all_special_ids)
         # The longest window that may be padded or pad others. The first call finds it.

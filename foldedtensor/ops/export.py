@@ -80,16 +80,15 @@ def split_leaves(data: Tensor, layout: Layout, dim: int) -> tuple[Tensor, ...]:
     return leaves.split_with_sizes(layout.structure.counts(dim, leaf).tolist())
 
 
-def split_items(data: Tensor, layout: Layout, dim: int) -> list[tuple[Tensor, Layout]]:
-    """The leaves of each item of `dim`, which must still be nested, with their flat layout."""
-    structure, depth, rows = layout.structure, len(layout), split_leaves(data, layout, dim)
-    inner = range(dim + 1, depth)
+def item_layouts(layout: Layout, dim: int) -> list[Layout]:
+    """The flat layout of each item of `dim`, which must still be nested."""
+    structure, inner = layout.structure, range(dim + 1, len(layout))
     lengths = [
         np.split(structure.lengths(at), structure.offsets(dim, at - 1)[1:-1]) for at in inner
     ]
     names = layout.full_names and layout.full_names[dim + 1 :]
     padding = layout.flattened().padding
     return [
-        (row, Layout(Structure.from_lengths(of_item), (len(inner) - 1,), names, padding))
-        for row, *of_item in zip(rows, *lengths, strict=False)
+        Layout(Structure.from_lengths(of_item), (len(inner) - 1,), names, padding)
+        for _, *of_item in zip(range(structure.count(dim)), *lengths, strict=False)
     ]

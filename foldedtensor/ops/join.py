@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +11,18 @@ from .. import _C
 from ..kernels.exact import promoted
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
+from ..layout.structure import Structure
 from .agree import mismatch, same_lengths
-from .select import selection, splice
+from .select import Selection, splice
+
+
+def joined(layouts: Sequence[Layout], dim: int) -> Selection:
+    """The leaves of the result, from layouts whose dims outside `dim` are equal."""
+    sources = [layout.structure for layout in layouts]
+    items = _C.Picks.joined(tuple([source.up_to(dim).core for source in sources]))
+    return Selection(items, Structure(items.structure(), dim + 1, sources[0].outside(dim))).of(
+        *sources
+    )
 
 
 def join(
@@ -34,9 +43,7 @@ def join(
                 f"cat needs the same feature axes, not {tuple(features)} and {tuple(own)}"
             )
 
-    sources: list[Any] = [layout.structure for layout in layouts]
-    joined = _C.Picks.joined(tuple([source.up_to(dim).core for source in sources]))
-    picks, structure = selection(joined, first.structure.up_to(dim)).of(*sources)
+    picks, structure = joined(layouts, dim)
     target = first.with_structure(structure)
     if dim == 0 and all(layout.is_flat for layout in layouts):
         # Its backward copies nothing.

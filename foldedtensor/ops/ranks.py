@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _C
 from ..kernels import backend_for, native, portable
-from ..kernels.exact import cast_exactly, require_integers
+from ..kernels.exact import cast_exactly, computable, require_integers
 from ..layout.devices import send
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
@@ -43,6 +43,12 @@ def check_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> 
         raise ValueError(f"an index has no feature axes, but this has shape {tuple(index.shape)}")
     if own is None:
         return Ranks(values if values.ndim else values[None], dim, True)
+    ours, theirs = (layout.full_names or ())[:dim], (own.full_names or ())[:dim]
+    if any(a and b and a != b for a, b in zip(ours, theirs, strict=False)):
+        raise ValueError(
+            f"an index into {layout.label(dim)} must start with the dims outside it, {ours}, but "
+            f"its dims are {own.full_names}"
+        )
     if len(own) not in (dim, dim + 1) or (
         dim and not same_lengths(own.up_to(dim - 1), layout.up_to(dim - 1), index.device)
     ):
@@ -84,7 +90,7 @@ def select_on_device(
     """Ranks of leaves decide no length, so the host need not see them."""
     items, structure = _items_on_device(layout.structure, ranks)
     target = layout.with_structure(structure)
-    leaves = leaves_of(data, layout).index_select(0, send(items, data.device))
+    leaves = portable.take(leaves_of(data, layout), send(items, data.device))
     return from_leaves(leaves, target, pad), target
 
 
@@ -93,6 +99,8 @@ def fill(data: Tensor, layout: Layout, ranks: Ranks, value: Any) -> Tensor:
     dim, device = ranks.dim, data.device
     if isinstance(value, Tensor):
         value = cast_exactly(value, data.dtype)
+    if (wide := computable(data)) is not data:
+        return fill(wide, layout, ranks, value).to(data.dtype)
     if ranks.are_on_host:
         picks = by_ranks(layout, ranks).of(layout.structure).picks
         positions = send(torch._C._from_dlpack(picks.positions((layout.geometry,))), device)

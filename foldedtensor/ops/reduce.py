@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import backend_for
-from ..kernels.exact import cast_exactly, require_computable
+from ..kernels.exact import cast_exactly, computable, require_computable
 from ..layout.layout import FoldedTensorLayout as Layout
 from .refold import from_leaves, leaves_of
 
@@ -61,6 +61,6 @@ def scan(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
 def sort(data: Tensor, layout: Layout, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     """The leaves of each item in stable order, and the rank that each had; both flat."""
     require_computable(data, "sort")
-    values = leaves_of(data, layout)
+    values = leaves_of(computable(data), layout)
     order, ranks = backend_for(data).sorting_order(values.detach(), layout, dim, descending)
-    return values.gather(0, order), ranks
+    return values.gather(0, order).to(data.dtype), ranks

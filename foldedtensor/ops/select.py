@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.func import debug_unwrap
 
@@ -35,7 +36,10 @@ class Selection(NamedTuple):
 
 def selection(picks: _C.Picks, old: Structure) -> Selection:
     """`picks` are among the innermost items of `old`, whose outer dims stay."""
-    return Selection(picks, Structure(picks.structure(), old.depth, old.outside(old.depth - 1)))
+    new = Structure(picks.structure(), old.depth, old.outside(old.depth - 1))
+    if old.depth == 1:
+        new.picked_from = picks, old
+    return Selection(picks, new)
 
 
 def select(data: Tensor, layout: Layout, chosen: Selection, pad: Number) -> tuple[Tensor, Layout]:
@@ -75,8 +79,9 @@ def by_slice(structure: Structure, dim: int, cut: slice) -> Selection:
     """`cut` has been checked."""
     old = structure.up_to(dim)
     picks = _C.Picks.by_slice(old.core, cut.start, cut.stop, cut.step)
-    # Reversing keeps every length, and so the very same structure.
-    return Selection(picks, old) if picks.count() == old.count(dim) else selection(picks, old)
+    # Reversing keeps every length. Reversed samples still get a structure that says so.
+    is_same = picks.count() == old.count(dim) and (dim > 0 or cut.step > 0)
+    return Selection(picks, old) if is_same else selection(picks, old)
 
 
 def on_host(choices: Tensor) -> Any:
@@ -87,3 +92,12 @@ def on_host(choices: Tensor) -> Any:
 def by_flags(structure: Structure, dim: int, flags: Tensor) -> Selection:
     old = structure.up_to(dim)
     return selection(_C.Picks.by_flags(old.core, on_host(flags)), old)
+
+
+def are_reordered(structure: Structure) -> bool:
+    """Whether selections have left the outermost items in another order than they first had."""
+    items, order = structure.up_to(0), torch.arange(structure.count(0), device="cpu")
+    while hasattr(items, "picked_from"):
+        picks, items = items.picked_from
+        order = torch._C._from_dlpack(picks.positions((items.count(0),)))[order]
+    return bool((order.diff() <= 0).any())

@@ -15,9 +15,11 @@ from ..layout.dtypes import INFERRED, check_dtype
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import TIGHT, Number, check_pad_value, encode_pad_value
 from ..layout.structure import Structure
+from ..loading.arrow import from_arrow_interface
 from ..loading.loader import UNKNOWN_DIMS, UNSET, Axes, as_tensor, dtype_code, lay_out, load, reader
 from ..ops.agree import mismatch
 from ..ops.export import from_jagged
+from ..ops.origin import after_renaming
 from ..ops.refold import leaves_of
 from .carrier import NO_TRAITS, Carrier, Traits, adopt, parts, rearranged, wrap
 from .folded import FoldedTensor
@@ -56,13 +58,16 @@ def as_folded_tensor(
                   [4, 0, 0]])
     """
     traits, padding = NO_TRAITS, TIGHT
+    if type(data) is not list:
+        # A stream of Arrow data can be read only once, and the loader may need to read twice.
+        data = from_arrow_interface(data)
     if type(data) is not list and isinstance(data, Carrier):
         traits, padding = rearranged(data._traits), data._layout.padding.unfixed()
         full_names = (
             data._layout.full_names if full_names is None and lengths is None else full_names
         )
     if pad_value is not None:
-        traits = Traits(check_pad_value(pad_value))
+        traits = Traits(check_pad_value(pad_value), traits.counted_in)
     if lengths is not None:
         layout = Layout.of(lengths, data_dims, full_names)
         result = _with_layout(data, layout, dtype, traits, missing)
@@ -78,6 +83,9 @@ def as_folded_tensor(
         leaves, structure = jagged or load(data, field, depth, code, traits.pad_value, axes)
         layout = Layout(structure, dims or tuple(range(structure.depth)), names, padding)
         result = adopt(lay_out(leaves, layout, traits.pad_value), layout, traits)
+    if traits.counted_in is not None:
+        origin = after_renaming(traits.counted_in, data.full_names, result.full_names)
+        result._traits = traits.counting(origin)
     return result if device is None else result.to(device)  # type: ignore[return-value]
 
 

@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
+from ..ops.refold import refold
 
 if TYPE_CHECKING:
     from .folded import FoldedTensor
@@ -21,7 +22,7 @@ class Traits(NamedTuple):
 
     pad_value: Number = 0
     counted_in: Layout | None = None
-    """For collated spans: the dims, down to the one whose items they count."""
+    """The origin of collated spans, and of integers that come from them; see `ops.origin`."""
     feature_names: tuple[str | None, ...] | None = None
 
     # Not `_replace`, whose result the compiler of torch 2.11 hands back as an empty tuple.
@@ -110,9 +111,22 @@ def computed(traits: Traits) -> Traits:
     return NO_TRAITS if traits.feature_names is None else Traits(feature_names=traits.feature_names)
 
 
+def picked(traits: Traits, dtype: torch.dtype) -> Traits:
+    """The traits of a pointwise result, or of one that picks leaves.
+
+    Integers are labels, ids or bounds, so they keep their pad value and what they count.
+    """
+    pad = traits.pad_value
+    if dtype.is_floating_point or dtype.is_complex or dtype is torch.bool:
+        return computed(traits)
+    limits = torch.iinfo(dtype)
+    fits = not isinstance(pad, complex) and limits.min <= pad <= limits.max and pad == int(pad)
+    return traits if fits else Traits(0, traits.counted_in, traits.feature_names)
+
+
 def rearranged(traits: Traits) -> Traits:
     """The traits of a result that has the same values, on other feature axes."""
-    return Traits(traits.pad_value) if traits.pad_value else NO_TRAITS
+    return traits if traits.feature_names is None else traits.naming(None)
 
 
 def relabel(tensor: Carrier, layout: Layout, traits: Traits) -> None:
@@ -151,3 +165,12 @@ def disown(tensor: Carrier) -> None:
     ]:
         del tensor.__dict__[name]
     tensor.__class__ = Tensor  # type: ignore[assignment]
+
+
+def adopt_picked(fresh: Tensor, layout: Layout, traits: Traits) -> FoldedTensor:
+    """`adopt` for leaves that were picked from a tensor with these traits, and padded with 0."""
+    if traits is not NO_TRAITS:
+        traits = picked(traits, fresh.dtype)
+        if traits.pad_value and not layout.is_flat:
+            fresh = refold(fresh, layout, layout, traits.pad_value)
+    return adopt(fresh, layout, traits)

@@ -6,26 +6,29 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..kernels import ORDINARY_TYPES, backend_for
-from ..layout.devices import for_training
+from ..layout.devices import as_torch
 from ..layout.dims import Dim, Names
 from ..layout.layout import FoldedTensorLayout
 from ..layout.padding import Number, check_pad_value, encode_pad_value
 from ..layout.summary import Summary, summarize
 from ..ops.agree import mismatch, require_same_leaves, same_lengths
 from ..ops.export import to_arrow, to_jagged
+from ..ops.origin import after_regrouping
 from ..ops.pool import pool, pool_spans
 from ..ops.refold import leaves_of, refold
 from ..ops.spans import folded_bounds, plain_bounds
 from .carrier import (
+    NO_TRAITS,
     Carrier,
     Traits,
     adopt,
+    adopt_picked,
     computed,
+    disown,
     layout_of,
     operand,
     parts,
@@ -54,8 +57,8 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
                   [8, 0, 0]])
     """
 
-    _mask: Tensor | None = None
-    _indexer: Tensor | None = None
+    _mask = None
+    """Programs for 0.4.0 read this, where it is a cached mask or None."""
 
     def __new__(
         cls,
@@ -110,20 +113,11 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         return self._derived("indexer")
 
     def _derived(self, name: str) -> Tensor:
-        """Each tensor caches its own, and nothing here reads it, so editing it is safe."""
-        cached = None if is_dynamo_compiling() else getattr(self, f"_{name}")
-        if cached is not None:
-            return cached
+        """It is made anew each time, since the caller may edit it."""
         data, layout, _ = operand(self)
         with without_dispatch():
             compute, device = getattr(backend_for(data), name), data.device
-        if is_dynamo_compiling():
-            return compute(layout, device)
-        with for_training():
-            result = compute(layout, device)
-        if type(result) is Tensor:  # Not a tracer's stand-in.
-            setattr(self, f"_{name}", result)
-        return result
+        return compute(layout, device)
 
     def as_tensor(self) -> Tensor:
         """The plain tensor, which shares this one's memory and gradients."""
@@ -204,8 +198,8 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         `dims` increase and end with the innermost dim; without any, the axes stay. The pad
         value, the side and the multiple last until they are changed. `pad_to_multiple_of`
         rounds up every axis but the first. `pad_to` maps dims to fixed widths, which last
-        while the axes stay. Returns `self` if nothing changes, but an explicit `pad_value`
-        always refills the padding.
+        while the axes stay; but `refold(-1)` is always without padding. The padding of the
+        result holds the pad value. Returns `self` if nothing changes and there is no padding.
 
         >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
         >>> x.refold("doc", "word", pad_value=-1)
@@ -219,7 +213,7 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
             if pad_value is not None:
                 traits = Traits(check_pad_value(pad_value), *traits[1:])
                 encode_pad_value(traits.pad_value, data.dtype)
-            elif target is source:
+            elif target is source and not source.may_pad:
                 return self
             moved = refold(data, source, target, traits.pad_value)
         return adopt(moved, target, traits)
@@ -239,17 +233,25 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         weights = None if scores is None else self._per_leaf(scores)
         with without_dispatch():
             pooled, target = pool(data, layout, layout.dim(dim), mode, weights)
-        return adopt(pooled, target, computed(traits))
+        return _pooled(pooled, target, traits, mode, layout)
 
     def pool_spans(
-        self, spans: Any, *, over: Dim, mode: str = "mean", scores: Tensor | None = None
+        self,
+        spans: Any,
+        *,
+        over: Dim,
+        mode: str = "mean",
+        scores: Tensor | None = None,
+        absolute: bool = False,
     ) -> Tensor:
         """One row per span; `mode` and `scores` are those of `pool`.
 
         `spans[..., 0]` and `spans[..., 1]` are half-open bounds in items of `over`. Folded
         spans count from the start of the innermost dim that they share with this tensor,
         and give the result their layout. Plain ones count from the start of the batch, and
-        give a plain result of shape `(*spans.shape[:-1], *features)`.
+        give a plain result of shape `(*spans.shape[:-1], *features)`. Folded spans that have
+        lost their layout look the same, so plain ones need `absolute=True`, unless `over` is
+        the outermost dim.
 
         >>> x = as_folded_tensor([[1, 2, 3], [4, 5]], full_names=("doc", "word"))
         >>> spans = as_folded_tensor([[(0, 2), (1, 3)], [(0, 1)]], full_names=("doc", "span"))
@@ -260,14 +262,22 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         unit, weights = layout.dim(over), None if scores is None else self._per_leaf(scores)
         target = None
         if isinstance(spans, Carrier):
+            if absolute:
+                raise ValueError("folded spans count inside their parents; drop absolute=True")
             values, target, own = parts(spans)
             bounds = folded_bounds(values, target, own.counted_in, layout, unit)
+        elif unit and not absolute:
+            raise ValueError(
+                f"these spans are not folded, so they would count each {layout.label(unit)} "
+                "from the start of the batch; pass absolute=True if they do. Folded spans lose "
+                "their layout in numbered indexing; select them by name, or use with_data"
+            )
         else:
-            bounds, shape = plain_bounds(torch.as_tensor(spans), unit)
+            bounds, shape = plain_bounds(as_torch(spans), unit)
         with without_dispatch():
             pooled = pool_spans(data, layout, bounds, target, mode, weights)
         if target is not None:
-            return adopt(pooled, target, computed(traits))
+            return _pooled(pooled, target, traits, mode, layout)
         return pooled if len(shape) == 1 else pooled.reshape((*shape, *pooled.shape[1:]))
 
     def _per_leaf(self, scores: Tensor) -> Tensor:
@@ -278,7 +288,7 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
             if not same_lengths(layout, own, scores.device):
                 raise mismatch("the tensor and its scores have different lengths", layout, own)
             layout = own
-        scores = torch.as_tensor(scores)
+        scores = as_torch(scores)
         if layout.features_of(scores) not in ((), (1,)) or scores.is_complex():
             raise ValueError(
                 f"scores need one real value per leaf, in shape {layout.shape}, "
@@ -286,12 +296,26 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
             )
         return leaves_of(scores, layout).flatten()
 
+    def set_(self, *args: Any, **kwargs: Any) -> Tensor:
+        # It replaces the leaves, and torch does not send it to `__torch_function__`.
+        Tensor.set_(self, *args, **kwargs)
+        disown(self)
+        return self
+
     def __deepcopy__(self, memo: dict[int, Any]) -> FoldedTensor:
         if not self.is_leaf:
             raise RuntimeError("only tensors that are graph leaves support deepcopy")
         data = copy.deepcopy(self.as_tensor().detach(), memo).requires_grad_(self.requires_grad)
         data.grad = copy.deepcopy(self.grad, memo)
         return adopt(data, self._layout, self._traits)
+
+
+def _pooled(
+    rows: Tensor, target: FoldedTensorLayout, traits: Traits, mode: str, source: FoldedTensorLayout
+) -> FoldedTensor:
+    if traits is NO_TRAITS or mode in ("sum", "mean"):
+        return adopt(rows, target, computed(traits))
+    return adopt_picked(rows, target, traits.counting(after_regrouping(traits.counted_in, source)))
 
 
 def _with_layout(data: Tensor, layout: FoldedTensorLayout) -> FoldedTensor:

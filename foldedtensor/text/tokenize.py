@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..layout.dtypes import OBJECTS
@@ -25,7 +27,8 @@ def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
         if not isinstance(word, str):
             raise ValueError(f"words{structure.core.path(at)} is {word!r}, but a word is a string")
     distinct = list(dict.fromkeys(flat))
-    pieces = dict(zip(distinct, _pieces(tokenizer, distinct), strict=True))
+    with settings_kept(tokenizer):
+        pieces = dict(zip(distinct, _pieces(tokenizer, distinct), strict=True))
     return structure.nest([list(pieces[word]) for word in flat])
 
 
@@ -42,4 +45,35 @@ def _pieces(tokenizer: Any, words: list[str]) -> list[list[int]]:
     # add that mark themselves, or need none.
     alone, pair = encode(["a", "a a"])
     space = "" if pair == alone + alone else " "
-    return encode([space + word if word else word for word in words])
+    encoded = encode([space + word if word else word for word in words])
+    specials = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    return [
+        ids if specials.isdisjoint(ids) else _spelt_out(tokenizer, ids, specials) for ids in encoded
+    ]
+
+
+def _spelt_out(tokenizer: Any, ids: list[int], specials: set[int]) -> list[int]:
+    """A Unigram vocabulary has its special tokens among its pieces, so text can still match one."""
+    spelt: list[int] = []
+    for piece in ids:
+        text = tokenizer.convert_ids_to_tokens(piece)
+        spelt += tokenizer.convert_tokens_to_ids(list(text)) if piece in specials else [piece]
+    return spelt
+
+
+@contextmanager
+def settings_kept(tokenizer: Any) -> Iterator[None]:
+    """A call leaves its options in the tokenizer's backend, which is saved with it."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        yield
+        return
+    truncation, padding, splits = backend.truncation, backend.padding, backend.encode_special_tokens
+    try:
+        yield
+    finally:
+        backend.encode_special_tokens = splits
+        if truncation:
+            backend.enable_truncation(**truncation)
+        if padding:
+            backend.enable_padding(**padding)

@@ -137,7 +137,7 @@ def test_missing_columns_and_strings():
     collate = fold_collate(
         {"a": ("doc",), "b": Field(DW, missing=0), "t": Field(("doc",), missing="")}
     )
-    assert lists(collate({"a": [1, 2], "t": [None, "z"]})) == {
+    assert lists(collate({"a": [1, 2], "b": [None, None], "t": [None, "z"]})) == {
         "a": [1, 2],
         "b": [[], []],
         "t": ["", "z"],
@@ -178,7 +178,11 @@ def test_a_pooled_field_lines_up_with_its_labels():
         ({"ids": DW}, [{"ids": [1]}, {}], "ids[1] is absent: there is no key 'ids'"),
         (None, [{"a": 1}, {"a": 1, "b": 2}], "b[0] is absent"),
         (None, [{"a": 1}, {"a": "2"}], "a[1] is '2'"),
-        (None, [{"a": "1"}, {"a": 2}], "a[1] is 2, but earlier items are not numbers"),
+        (
+            None,
+            [{"a": "1"}, {"a": 2}],
+            "a[1] is 2, but an earlier item is '1', which is not a number",
+        ),
         (None, [{"a": {"b": 1}}, {"a": 2}], "a.b[1] is 2, of type int, but a dict is expected"),
         ({"a": DW}, [{"a": ["1"]}, {"a": np.array([3])}], "a[1][0] is np.int64(3)"),
         (None, {"a": [1], "b": "xy"}, "column 'b' is a single value"),

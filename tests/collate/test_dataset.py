@@ -97,7 +97,7 @@ def test_declared_fields(stored):
             "ents.text": ("doc", "ent"),
             "answers": Spans(("doc", "answer"), "word"),
             "extra.sizes": ("doc",),
-            "absent": Field(("doc",), missing=3),
+            "absent": Field(("doc",), missing=3, optional=True),
         },
         truncate={"word": slice(2)},
     )

@@ -48,3 +48,13 @@ def test_any_nesting_in_map(wordpiece, batched):
 def test_only_nested_strings_are_words(wordpiece, words):
     with pytest.raises(ValueError, match="words"):
         tokenize_words(wordpiece, words)
+
+
+def test_a_unigram_vocabulary_spells_out_its_special_tokens():
+    tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")
+    backend = tokenizer.backend_tokenizer
+    backend.enable_truncation(7)
+    before = backend.to_str(), backend.encode_special_tokens
+    (pieces,) = tokenize_words(tokenizer, ["</s>"])
+    assert tokenizer.eos_token_id not in pieces and "/s>" in tokenizer.decode(pieces)
+    assert (backend.to_str(), backend.encode_special_tokens) == before

@@ -75,7 +75,7 @@ def check_ranges(choose, x, nested):
     is_valid = 0 <= begin <= end <= len(items)
     try:
         found = x.lengths.make_indices_ranges(begins=([begin],), ends=([end],), indice_dims=(dim,))
-        pooled = x.pool_spans(torch.tensor([[begin, end]]), over=dim, mode="sum")
+        pooled = x.pool_spans(torch.tensor([[begin, end]]), over=dim, absolute=True, mode="sum")
     except (IndexError, ValueError):
         assert not is_valid
         return

@@ -1,6 +1,7 @@
 """What each rank checks under torchrun; `test_processes.py` starts it."""
 
 import runpy
+import tempfile
 from pathlib import Path
 
 import lightning
@@ -9,14 +10,16 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn  # Before the process group exists, as in the example.
 from accelerate import Accelerator
+from accelerate.state import GradientState
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from foldedtensor import fold_collate
+from foldedtensor import Batch, fold_collate
 from foldedtensor.collate import ArrowDataset, TokenBudgetSampler
 
 from . import tagger
 from .test_loops import QUIET, Lit, budgeted
+from .test_transformers import trainer
 
 
 def of_all_ranks(value):
@@ -60,6 +63,10 @@ def accelerate_loses_nothing(accelerator):
 
     with pytest.raises(ValueError, match="would cut flat fields"):
         list(prepared(batch_size=4))
+    with pytest.raises(ValueError, match="would cut flat fields"):
+        list(prepared(lambda rows: {**tagger.collate(rows)}, batch_size=4))
+    with pytest.raises(ValueError, match="a flat tensor cannot be gathered"):
+        accelerator.gather_for_metrics(next(iter(prepared(batch_size=4, drop_last=True)))["labels"])
     padded = prepared(fold_collate(), batch_size=4)
     assert [n for batch in padded for n in accelerator.gather_for_metrics(batch["n"])] == [
         *range(11)
@@ -75,9 +82,51 @@ def accelerate_loses_nothing(accelerator):
     assert sorted(n for numbers in of_all_ranks(own) for n in numbers) == [*range(11)]
 
 
+class Padded(tagger.Tagger):
+    def forward(self, ids, labels, n):
+        output = super().forward(ids, labels.refold("word"), n)
+        return output | {"logits": output["logits"].refold("doc", "word")}
+
+
+def trainer_evaluates_padded_fields(path):
+    collate = fold_collate(tagger.FIELDS | {"labels": ("doc", "word")})
+    ours = trainer(path, tagger.ROWS, Padded(), collate)
+    output = ours.predict(tagger.ROWS)
+    assert [row[row != -100].tolist() for row in output.label_ids] == [
+        r["labels"] for r in tagger.ROWS
+    ]
+    # The second rank has no last batch, and the first fills its own with the first sample.
+    batches = tagger.ROWS[:4], tagger.ROWS[4:8], tagger.ROWS[8:] + tagger.ROWS[:1]
+    losses = [Padded()(**collate(rows))["loss"].item() for rows in batches]
+    assert output.metrics["test_loss"] == pytest.approx(
+        (4 * losses[0] + 4 * losses[1] + 3 * losses[2]) / 11
+    )
+
+    stream = ArrowDataset(tagger.dataset().to_iterable_dataset())
+    ours = trainer(path, stream, Padded(), collate, accelerator_config={"dispatch_batches": False})
+    with pytest.raises(ValueError, match="a stream has no length"):
+        ours.predict(stream)
+    GradientState._reset_state()
+
+
+def a_returned_batch_has_its_gradients_averaged():
+    class Returning(torch.nn.Linear):
+        def forward(self, x):
+            return Batch(y=super().forward(x))
+
+    model = DistributedDataParallel(Returning(1, 1), static_graph=True)
+    for _ in range(3):
+        model.zero_grad()
+        model(torch.tensor([[2.0 * dist.get_rank()]]))["y"].sum().backward()
+        assert model.module.weight.grad.item() == 1
+
+
 if __name__ == "__main__":
     lightning_sees_each_sample_once()
     gradients_equal_those_of_one_process()
+    a_returned_batch_has_its_gradients_averaged()
+    with tempfile.TemporaryDirectory() as path:
+        trainer_evaluates_padded_fields(path)
     accelerate_loses_nothing(Accelerator(cpu=True))
     print(f"rank {dist.get_rank()} of {dist.get_world_size()} agrees", flush=True)
     dist.destroy_process_group()

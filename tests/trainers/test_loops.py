@@ -50,11 +50,34 @@ def test_accelerate_trains_like_a_plain_loop():
     torch.testing.assert_close(model.state_dict(), expected.state_dict())
 
 
-def test_accelerate_gathers_flat_fields_whole():
-    accelerator = Accelerator(cpu=True)
-    loader = accelerator.prepare(DataLoader(tagger.ROWS, 4, collate_fn=tagger.collate))
-    gathered = [accelerator.gather_for_metrics(batch["labels"]) for batch in loader]
-    assert torch.cat(gathered).tolist() == tagger.LABELS
+def as_a_dict(rows):
+    return {**tagger.collate(rows)}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("placed", [False, True])
+@pytest.mark.parametrize("collate", [tagger.collate, as_a_dict])
+def test_accelerate_gathers_flat_fields_whole(collate, placed, workers):
+    accelerator, found = Accelerator(cpu=True, device_placement=placed), [[], [], [], []]
+    loader = DataLoader(tagger.ROWS, 4, collate_fn=collate, num_workers=workers)
+    for batch in accelerator.prepare(loader):
+        labels = batch["labels"]
+        results = labels, labels.as_tensor(), labels.tolist(), torch.tensor(0.5).repeat(4)
+        for rows, result in zip(found, results, strict=True):
+            rows += list(accelerator.gather_for_metrics(result))
+    assert found == [tagger.LABELS] * 3 + [[0.5] * 11]
+
+
+@pytest.mark.parametrize("dispatch", [False, True])
+def test_a_loader_that_is_not_ours_is_never_touched(dispatch):
+    options = DataLoaderConfiguration(dispatch_batches=dispatch)
+    loader = Accelerator(cpu=True, dataloader_config=options).prepare(DataLoader(range(5), 4))
+    for _ in loader:
+        before = loader.remainder
+        for workers in (0, 1):
+            for batch in DataLoader(tagger.ROWS, 6, collate_fn=tagger.collate, num_workers=workers):
+                batch.to("cpu")
+        assert loader.remainder is before
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -120,6 +120,16 @@ def test_trainer_keeps_flat_fields_whole(tmp_path, source):
     np.testing.assert_allclose(output.predictions, logits.tolist(), atol=1e-5)
 
 
+@pytest.mark.parametrize("objects", [False, True])
+@pytest.mark.parametrize("collate", [tagger.collate, lambda rows: {**tagger.collate(rows)}])
+def test_a_short_last_batch_weighs_less_in_the_loss(tmp_path, collate, objects):
+    ours = trainer(tmp_path, tagger.ROWS[:5], collate=collate, eval_use_gather_object=objects)
+    losses = [
+        ours.model(**collate(rows))["loss"].item() for rows in (tagger.ROWS[:4], tagger.ROWS[4:5])
+    ]
+    assert ours.evaluate()["eval_loss"] == pytest.approx((4 * losses[0] + losses[1]) / 5)
+
+
 @pytest.mark.parametrize("split", [False, True])
 def test_trainer_refuses_to_dispatch_a_stream(tmp_path, split):
     stream = ArrowDataset(tagger.dataset().to_iterable_dataset())

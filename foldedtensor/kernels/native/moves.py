@@ -28,10 +28,10 @@ def _readable_copy(tensor: Tensor) -> Tensor:
         raise MemoryError(f"a tensor of shape {tuple(tensor.shape)} does not fit in memory")
     # Autograd may pass a gradient in a form that has no values to point at.
     if tensor._is_zerotensor():
-        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_sparse:
         # Not `to_dense`, which loses a lone value whose strides are 0.
-        dense = torch.zeros(tensor.shape, dtype=tensor.dtype)
+        dense = torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
         return dense.index_put_(tuple(tensor._indices()), tensor._values(), accumulate=True)
     return tensor.contiguous().resolve_conj().resolve_neg()
 

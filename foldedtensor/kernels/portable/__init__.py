@@ -4,7 +4,7 @@ Sizes come from the structure on the host, so nothing here waits for the device.
 """
 
 from .attention import attention
-from .moves import compose, indexer, mask, move, owners_of_leaves, parents_of, splice
+from .moves import compose, indexer, mask, move, owners_of_leaves, parents_of, splice, take
 from .pooling import attend, broadcast, item_ranges, locate, reduce, span_ranges
 from .rowwise import map_rows, reduce_rows, sorting_order
 
@@ -26,4 +26,5 @@ __all__ = [
     "sorting_order",
     "span_ranges",
     "splice",
+    "take",
 ]

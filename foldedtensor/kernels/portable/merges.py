@@ -14,6 +14,8 @@ from torch import Tensor
 State = tuple[Tensor, ...]
 Merge = Callable[[State, Tensor, int], State]
 
+_LONG = 2048
+
 
 def widen(rows: Tensor) -> Tensor:
     """16-bit floats add up in float32, forwards and backwards."""
@@ -60,6 +62,23 @@ def rescaled(state: State, owners: Tensor, count: int) -> State:
     shift = peak(state[0], owners, count)
     scale = (state[0] - shift.index_select(0, owners)).exp()
     return shift, *add(tuple([rows * scale for rows in state[1:]]), owners, count)
+
+
+def over_items(merge: Merge, state: State, owners: Tensor, count: int, longest: int) -> State:
+    """Merges the rows of each owner, which are adjacent.
+
+    torch adds rows one after the other, and a long running sum loses its precision. So the
+    rows of a long item are first merged in blocks.
+    """
+    if longest <= _LONG:
+        return merge(state, owners, count)
+    leaves = owners.shape[0]
+    blocks = owners + torch.arange(leaves, device=owners.device) // _LONG
+    size = count + leaves // _LONG + 1
+    # A block without rows goes to a spare owner, which is then dropped.
+    of_blocks = torch.full((size,), count, device=owners.device).scatter(0, blocks, owners)
+    merged = merge(merge(state, blocks, size), of_blocks, count + 1)
+    return tuple([rows[:count] for rows in merged])
 
 
 def doublings(longest: int) -> int:

@@ -15,6 +15,8 @@ from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.padding import Number, encode_pad_value
 from ...layout.structure import ROOT, Structure
 
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def descend(structure: Structure, items: Tensor, outer: int, inner: int) -> Tensor:
     """For items of `outer`, the first item of `inner` in each."""
@@ -71,12 +73,22 @@ def mask(layout: Layout, device: torch.device) -> Tensor:
     return scatter(torch.ones(layout.leaves, dtype=torch.bool, device=device), layout, 0)
 
 
+def _signed(tensor: Tensor) -> Tensor:
+    """The same bits in a dtype that torch can index, which its wide unsigned ones are not."""
+    return tensor.view(_SIGNED[tensor.dtype]) if tensor.dtype in _SIGNED else tensor
+
+
+def take(rows: Tensor, index: Tensor) -> Tensor:
+    taken = _signed(rows).index_select(0, index)
+    return taken.view(rows.dtype) if rows.dtype in _SIGNED else taken
+
+
 def gather(data: Tensor, layout: Layout) -> Tensor:
     """The leaves along one axis; `data` itself if they already are."""
     if layout.is_flat:
         return data
     cells = data.flatten(0, len(layout.data_dims) - 1)
-    return cells.index_select(0, _positions(layout, data.device))
+    return take(cells, _positions(layout, data.device))
 
 
 def scatter(leaves: Tensor, layout: Layout | None, pad: Number) -> Tensor:
@@ -84,7 +96,7 @@ def scatter(leaves: Tensor, layout: Layout | None, pad: Number) -> Tensor:
     if layout is None or layout.is_flat:
         return leaves
     cells = leaves.new_full((math.prod(layout.shape), *leaves.shape[1:]), pad)
-    cells = cells.index_put_((_positions(layout, leaves.device),), leaves)
+    _signed(cells).index_put_((_positions(layout, leaves.device),), _signed(leaves))
     return cells.view(*layout.shape, *leaves.shape[1:])
 
 
@@ -109,4 +121,4 @@ def splice(
         geometries.append(len(tensor) if source is None else source.geometry)
     positions = send(torch._C._from_dlpack(picks.positions(tuple(geometries))), cells[0].device)
     joined = torch.cat(cells) if len(cells) > 1 else cells[0]
-    return scatter(joined.index_select(0, positions), target, pad)
+    return scatter(take(joined, positions), target, pad)

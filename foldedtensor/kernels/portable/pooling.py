@@ -11,10 +11,10 @@ from torch import Tensor
 from ...layout.devices import send
 from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.padding import Number, encode_pad_value
-from ..exact import is_whole, require_unwrapped
+from ..exact import computable, is_whole, require_unwrapped
 from ..spans import SpanBounds
 from . import merges
-from .moves import compose, descend, gather, owners_of_leaves, parents_of, scatter
+from .moves import compose, descend, gather, owners_of_leaves, parents_of, scatter, take
 
 
 class Ranges(NamedTuple):
@@ -28,7 +28,8 @@ class Ranges(NamedTuple):
 
 def item_ranges(layout: Layout, dim: int, device: torch.device) -> Ranges:
     owners, offsets = owners_of_leaves(layout, dim, device)
-    return Ranges(offsets[:-1], offsets[1:], owners, 0)
+    longest = layout.structure.longest(dim, len(layout) - 1)
+    return Ranges(offsets[:-1], offsets[1:], owners, longest)
 
 
 def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> Ranges:
@@ -52,7 +53,9 @@ def span_ranges(layout: Layout, spans: SpanBounds, device: torch.device) -> Rang
 
 def _merge_ranges(merge: merges.Merge, state: merges.State, ranges: Ranges) -> merges.State:
     if ranges.owners is not None:
-        return merge(state, ranges.owners, ranges.begins.shape[0])
+        return merges.over_items(
+            merge, state, ranges.owners, ranges.begins.shape[0], ranges.longest
+        )
     return merges.over_spans(merge, state, ranges.begins, ranges.ends, ranges.longest)
 
 
@@ -90,7 +93,7 @@ def _sum(rows: Tensor, ranges: Ranges, dtype: torch.dtype) -> Tensor:
 def reduce(
     data: Tensor, source: Layout, ranges: Ranges, target: Layout | None, mode: str
 ) -> Tensor:
-    rows = as_rows(data, source)
+    rows = as_rows(computable(data), source)
     whole = is_whole(data.dtype)
     if mode in ("first", "last"):
         chosen = ranges.begins if mode == "first" else ranges.ends - 1
@@ -126,15 +129,15 @@ def attend(
 def locate(
     data: Tensor, source: Layout, ranges: Ranges, target: Layout | None, largest: bool
 ) -> tuple[Tensor, Tensor]:
-    rows = as_rows(data, source)
+    rows = as_rows(computable(data), source)
     chosen = _locate(rows, ranges, largest)
     ranks = torch.where((ranges.ends > ranges.begins)[:, None], chosen - ranges.begins[:, None], -1)
-    values = from_rows(_pick(rows, chosen, ranges), data, source, target)
+    values = from_rows(_pick(rows, chosen, ranges).to(data.dtype), data, source, target)
     return values, from_rows(ranks, data, source, None)
 
 
 def broadcast(rows: Tensor, source: Layout, dim: int, target: Layout, pad: Number) -> Tensor:
     encode_pad_value(pad, rows.dtype)
     owners, _ = owners_of_leaves(target, dim, rows.device)
-    leaves = merges.widen(gather(rows, source)).index_select(0, owners)
+    leaves = take(merges.widen(gather(rows, source)), owners)
     return scatter(leaves.to(rows.dtype), target, pad)

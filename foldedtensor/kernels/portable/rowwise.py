@@ -19,11 +19,12 @@ class _Rows:
         ranges = item_ranges(layout, dim, data.device)
         assert ranges.owners is not None
         self.values = merges.widen(as_rows(data, layout))
-        self.owners, self.begins = ranges.owners, ranges.begins
+        self.owners, self.begins, self.longest = ranges.owners, ranges.begins, ranges.longest
         self.lengths = (ranges.ends - ranges.begins)[:, None]
 
     def total(self, leaves: Tensor) -> Tensor:
-        return merges.add((leaves,), self.owners, self.begins.shape[0])[0]
+        count = self.begins.shape[0]
+        return merges.over_items(merges.add, (leaves,), self.owners, count, self.longest)[0]
 
     def spread(self, rows: Tensor) -> Tensor:
         return rows.index_select(0, self.owners)

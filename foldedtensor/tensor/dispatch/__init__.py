@@ -1,6 +1,7 @@
 """Which torch operations keep structure.
 
-Every call gives the numbers that plain tensors would. `table` assigns some functions a
+Every call gives the numbers that plain tensors would, but for the losses and comparisons that
+know of lengths. `table` assigns some functions a
 rule, which checks the folded operands and says which layout the result has. The result
 of any other function is plain.
 """
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._torch import never_compiled_alone
-from ..carrier import Carrier, computed, parts, without_dispatch
+from ..carrier import NO_TRAITS, Carrier, parts, without_dispatch
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
@@ -26,25 +27,37 @@ def dispatch(
 ) -> Any:
     """`__torch_function__`."""
     if is_dynamo_compiling():
-        return _trace(func, args, kwargs or {})
+        # Turning dispatch off is not enough for the compiler, in operators and properties that
+        # torch writes in Python.
+        return ALL_RULES[rule_number(func)](_on_plain_views(func), args, kwargs or {})
     rule = RULES.get(func, unknown)
     if rule is run_backward:
         return run_backward(func, args, kwargs or {})
+    if len(types) > 1 and any(kind is not cls and kind is not Tensor for kind in types):
+        # The other subclass has its own way to do this, which turning dispatch off would skip.
+        return rule(_on_plain_views(func), args, kwargs or {})
     with without_dispatch():
         if rule is pointwise and not kwargs and type(first := args[0]) is cls:
             # What the rule comes to for `x.f()`, `x * 2` and `x + y` in one layout.
             last = args[-1]
-            if len(args) < 3 and (
-                last is first
-                or type(last) in (int, float)
-                or (type(last) is cls and last._layout is first._layout and last.ndim == first.ndim)
+            if (
+                len(args) < 3
+                and first._traits is NO_TRAITS
+                and (
+                    last is first
+                    or type(last) in (int, float)
+                    or (
+                        type(last) is cls
+                        and last._layout is first._layout
+                        and last._traits is NO_TRAITS
+                        and last.ndim == first.ndim
+                    )
+                )
             ):
                 result = func(*args)
                 if type(result) is Tensor and result.ndim:
                     result.__class__ = cls
                     result._layout = first._layout  # type: ignore[attr-defined]
-                    if first._traits.feature_names:
-                        result._traits = computed(first._traits)  # type: ignore[attr-defined]
                 return result
         return rule(func, args, kwargs or {})
 
@@ -62,13 +75,10 @@ def _unwrap(value: Any) -> Any:
     return value
 
 
-def _trace(func: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-    """The same rule, but the function gets plain views: turning dispatch off is not enough for
-    the compiler, in operators and properties that torch writes in Python."""
-
+def _on_plain_views(func: Callable[..., Any]) -> Callable[..., Any]:
     def on_plain(*given: Any, **named: Any) -> Any:
         plain = _unwrap(given)
         result = func(*plain, **{key: _unwrap(value) for key, value in named.items()})
         return given[0] if given and result is plain[0] else result
 
-    return ALL_RULES[rule_number(func)](on_plain, args, kwargs)
+    return on_plain

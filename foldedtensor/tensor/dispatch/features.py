@@ -16,6 +16,7 @@ from .follow import (
     argument,
     axes_of,
     follow,
+    inherited,
     is_integer,
     paired,
     subject,
@@ -132,11 +133,6 @@ def adds_no_axis(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
     return len(_listed(args, kwargs, 1, "size", "repeats", "dims")) <= tensor.ndim
 
 
-def attends(query: Carrier, args: Args, kwargs: Kwargs) -> bool:
-    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
-    return has_features(query, args, kwargs) and all(x.ndim <= query.ndim for x in tensors)
-
-
 _expand = view(adds_no_axis)
 
 
@@ -165,6 +161,8 @@ def matmul(func: Function, args: Args, kwargs: Kwargs) -> Any:
     left, right = subject(args, kwargs), argument(args, kwargs, 1, "other", "mat2", "vec")
     if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
         return unknown(func, args, kwargs)
+    if left.ndim == 1 and right.ndim <= 2 and isinstance(right, Carrier) and axes_of(right) == 1:
+        paired((left, right))  # The product runs over the leaves of both.
     # With two feature axes, each leaf is a matrix, and the dims are batch axes.
     batched = [x for x in (left, right) if isinstance(x, Carrier) and x.ndim >= axes_of(x) + 2]
     leader = broadcast_leader(tuple(batched))
@@ -183,7 +181,8 @@ def joins(added: int, default: int = 0) -> Rule:
         along = argument(args, kwargs, 1, "dim", "axis", default=default)
         if any(are_features(tensor, along, added) for tensor in folded):
             paired(folded)
-            return follow(folded[0], func, args, kwargs)
+            traits = rearranged(inherited(folded[0], folded))
+            return follow(folded[0], func, args, kwargs, traits, picks=True)
         return unknown(func, args, kwargs)
 
     return rule

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...ops.agree import require_same_leaves
-from ..carrier import NO_TRAITS, Carrier, Traits, adopt, disown, layout_of
+from ..carrier import NO_TRAITS, Carrier, Traits, adopt, disown, layout_of, picked, traits_of
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -55,22 +55,58 @@ def paired(operands: Iterable[Any]) -> Carrier | None:
     return first
 
 
+def inherited(leader: Carrier, operands: Iterable[Any]) -> Traits:
+    """The leader's traits, with the first pad value and origin that an operand of its dims has."""
+    traits, layout = traits_of(leader), layout_of(leader)
+    for operand in operands:
+        if operand is not leader and isinstance(operand, Carrier):
+            own = traits_of(operand)
+            if own is not NO_TRAITS and len(layout_of(operand)) == len(layout):
+                counted = traits.counted_in
+                if counted is None and layout_of(operand).full_names == layout.full_names:
+                    counted = own.counted_in
+                traits = Traits(traits.pad_value or own.pad_value, counted, traits.feature_names)
+    return traits
+
+
 def unknown(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """The result is plain, and so is a folded tensor that it is written into."""
-    if "out" in kwargs:
-        out = kwargs["out"]
-        for tensor in out if isinstance(out, tuple | list) else (out,):
-            if isinstance(tensor, Carrier):
-                disown(tensor)
-    return func(*args, **kwargs)
+    if "out" not in kwargs:
+        return func(*args, **kwargs)
+    out = kwargs["out"]
+    folded = [
+        x for x in (out if isinstance(out, tuple | list) else (out,)) if isinstance(x, Carrier)
+    ]
+    result = _write_into(folded, func, args, kwargs)
+    for tensor in folded:
+        disown(tensor)
+    return result
+
+
+def _write_into(outs: list[Carrier], func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """torch resizes `out` before it finds that memory from the C++ kernels cannot grow."""
+    before = [(out.shape, out.stride(), out.storage_offset()) for out in outs]
+    try:
+        return func(*args, **kwargs)
+    except BaseException:
+        for out, geometry in zip(outs, before, strict=True):
+            if out.shape != geometry[0]:
+                out.as_strided_(*geometry)
+        raise
 
 
 def follow(
-    leader: Carrier, func: Function, args: Args, kwargs: Kwargs, traits: Traits = NO_TRAITS
+    leader: Carrier,
+    func: Function,
+    args: Args,
+    kwargs: Kwargs,
+    traits: Traits = NO_TRAITS,
+    picks: bool = False,
 ) -> Any:
     """Calls a function that is known to leave each leaf of `leader` where it is.
 
-    Results whose axes were reduced, cut or broadcast stay plain.
+    Results whose axes were reduced, cut or broadcast stay plain. With `picks`, a result gets
+    those of the traits that `picked` leaves it.
     """
     if kwargs and kwargs.get("out") is not None:
         return _follow_into(kwargs["out"], leader, func, args, kwargs)
@@ -78,9 +114,11 @@ def follow(
     if type(result) is Tensor:
         # An operand that is handed back keeps its class, whichever that is.
         first = subject(args, kwargs)
-        return first if result is first else _like(leader, result, traits)
+        return first if result is first else _like(leader, result, traits, picks)
     if isinstance(result, tuple | list):
-        items = [_like(leader, item, traits) if type(item) is Tensor else item for item in result]
+        items = [
+            _like(leader, item, traits, picks) if type(item) is Tensor else item for item in result
+        ]
         if is_dynamo_compiling():
             return type(result)(items)
     return result
@@ -91,16 +129,17 @@ def _follow_into(out: Any, leader: Carrier, func: Function, args: Args, kwargs: 
         return unknown(func, args, kwargs)
     paired((leader, out))
     shape = out.shape
-    try:
-        return func(*args, **kwargs)
-    finally:
-        if out.shape != shape:
-            disown(out)
+    result = _write_into([out], func, args, kwargs)
+    if out.shape != shape:
+        disown(out)
+    return result
 
 
-def _like(leader: Carrier, result: Tensor, traits: Traits) -> Tensor:
+def _like(leader: Carrier, result: Tensor, traits: Traits, picks: bool) -> Tensor:
     layout = layout_of(leader)
     ours, theirs, axes = result.shape, leader.shape, len(layout.data_dims)
     if (is_dynamo_compiling() or ours != theirs) and ours[:axes] != theirs[:axes]:
         return result
+    if picks and traits is not NO_TRAITS:
+        traits = picked(traits, result.dtype)
     return adopt(result, layout, traits)

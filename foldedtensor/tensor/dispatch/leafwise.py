@@ -8,8 +8,19 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...ops.agree import mismatch, require_same_leaves
-from ..carrier import Carrier, computed, disown, layout_of, relabel, traits_of
-from .follow import Args, Function, Kwargs, argument, axes_of, follow, paired, subject, unknown
+from ..carrier import Carrier, disown, layout_of, relabel, traits_of
+from .follow import (
+    Args,
+    Function,
+    Kwargs,
+    argument,
+    axes_of,
+    follow,
+    inherited,
+    paired,
+    subject,
+    unknown,
+)
 
 
 def broadcast_leader(operands: Args) -> Carrier | None:
@@ -48,10 +59,11 @@ def _deeper(first: Carrier, second: Carrier) -> Carrier:
 
 
 def pointwise(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    leader = broadcast_leader((*args, *kwargs.values()) if kwargs else args)
+    operands = (*args, *kwargs.values()) if kwargs else args
+    leader = broadcast_leader(operands)
     if leader is None:
         return unknown(func, args, kwargs)
-    return follow(leader, func, args, kwargs, computed(traits_of(leader)))
+    return follow(leader, func, args, kwargs, inherited(leader, operands), picks=True)
 
 
 def masked(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -73,26 +85,6 @@ def require_outer_axes(tensor: Carrier, outer: Carrier) -> None:
     require_same_leaves(
         layout.up_to(dim) if dim in layout.data_dims else layout, own, tensor.device
     )
-
-
-def class_loss(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """A loss that finds the classes on axis 1 of its input."""
-    scores, target = subject(args, kwargs), argument(args, kwargs, 1, "target")
-    if isinstance(scores, Carrier) and isinstance(target, Carrier):
-        require_outer_axes(scores, target)
-        if axes_of(target) > 1:
-            problem = "this loss would take a dim for its classes, so flatten both operands"
-            raise mismatch(
-                problem,
-                layout_of(scores),
-                layout_of(target),
-                "Write refold(-1) on each, after any align_as",
-            )
-    if isinstance(target, Carrier) and scores.ndim == target.ndim + 1:
-        return follow(target, func, args, kwargs)
-    if isinstance(scores, Carrier) and axes_of(scores) == 1:
-        return follow(scores, func, args, kwargs)
-    return unknown(func, args, kwargs)
 
 
 def per_leaf(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._torch import constant_when_compiled
-from . import features, indexing, leafwise
+from . import features, indexing, leafwise, losses, pairs, sequences
 from .autograd import run_backward
 from .features import and_paired, axes_from, axis, both, in_place, view, when
 from .follow import Function, Rule, unknown
@@ -35,10 +35,6 @@ _POINTWISE = """
     celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu
     relu6 rrelu selu silu softplus softshrink softsign tanhshrink threshold
 
-    binary_cross_entropy binary_cross_entropy_with_logits gaussian_nll_loss
-    hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss
-    poisson_nll_loss smooth_l1_loss soft_margin_loss
-
     __abs__ __eq__ __ge__ __gt__ __invert__ __le__ __lt__ __ne__ __neg__ __pos__
 """
 _OPERATORS = "add and div floordiv lshift mod mul or pow rshift sub truediv xor"
@@ -53,9 +49,13 @@ _COPIES = """
     bfloat16 bool byte cdouble cfloat char clone contiguous cpu cuda detach double float half
     int long resolve_conj resolve_neg short to type type_as xpu
 """
-_OF_PAIRED_FEATURES = """
-    bilinear cosine_embedding_loss multilabel_margin_loss multilabel_soft_margin_loss
-    pairwise_distance triplet_margin_loss triplet_margin_with_distance_loss
+_ELEMENTWISE_LOSSES = """
+    binary_cross_entropy binary_cross_entropy_with_logits hinge_embedding_loss huber_loss kl_div
+    l1_loss margin_ranking_loss mse_loss poisson_nll_loss smooth_l1_loss soft_margin_loss
+"""
+_LOSSES_OF_ROWS = """
+    cosine_embedding_loss multilabel_margin_loss multilabel_soft_margin_loss triplet_margin_loss
+    triplet_margin_with_distance_loss
 """
 _ALONG_FIRST_ARGUMENT = """
     all amax amin aminmax any argmax argmin count_nonzero cummax cummin cumprod cumsum
@@ -71,7 +71,13 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     (_COPIES, leafwise.copy),
     ("pin_memory", leafwise.pin),
     ("masked_scatter masked_select", leafwise.masked),
-    ("cross_entropy multi_margin_loss nll_loss", leafwise.class_loss),
+    (_ELEMENTWISE_LOSSES, losses.elementwise),
+    ("gaussian_nll_loss", losses.gaussian),
+    (_LOSSES_OF_ROWS, losses.of_rows),
+    ("cross_entropy multi_margin_loss nll_loss", losses.of_classes),
+    ("allclose equal", pairs.compares),
+    ("dot inner vdot", pairs.inner),
+    ("einsum", pairs.einsum),
     ("broadcast_tensors", leafwise.broadcasts),
     ("index_put", indexing.put),
     ("embedding_bag", leafwise.embedding_bag),
@@ -79,10 +85,12 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     # sizes hold the same leaves.
     ("reshape reshape_as view view_as", view(lambda *_: True)),
     ("linear", when(features.has_features)),
-    (_OF_PAIRED_FEATURES, when(and_paired(features.has_features))),
+    ("bilinear pairwise_distance", pairs.checked(when(and_paired(features.has_features)))),
     ("layer_norm rms_norm", when(features.normalizes_features)),
     ("batch_norm group_norm", when(lambda tensor, *_: features.are_features(tensor, 1))),
-    ("scaled_dot_product_attention", when(features.attends)),
+    ("scaled_dot_product_attention", sequences.scaled_attention),
+    ("multi_head_attention_forward", sequences.multi_head_attention),
+    ("gru lstm rnn_relu rnn_tanh", sequences.recurrent),
     ("pad", when(features.pads_features)),
     ("permute", view(features.permutes_features)),
     ("broadcast_to expand repeat tile", view(features.adds_no_axis)),
@@ -108,19 +116,20 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     ("flip", view(axes_from(1, "dims"))),
     ("flatten", view(axis(1, "start_dim"))),
     ("squeeze", view(axes_from(1, "dim", "axis"))),
-    ("unsqueeze", view(axis(1, added=1))),
+    ("unsqueeze", sequences.unsqueeze),
     ("swapaxes swapdims transpose", view(_SWAP)),
     ("moveaxis movedim", view(both(axis(1, "source"), axis(2, "destination")))),
-    ("gather scatter scatter_add", when(and_paired(axis(1)))),
-    ("take_along_dim", when(and_paired(axis(2)))),
-    ("cosine_similarity", when(and_paired(axis(2, default=1)))),
+    ("scatter scatter_add", when(and_paired(axis(1)))),
+    ("gather", view(and_paired(axis(1)))),
+    ("take_along_dim", view(and_paired(axis(2)))),
+    ("cosine_similarity", pairs.checked(when(and_paired(axis(2, default=1))))),
     ("__getitem__", indexing.get_item),
     ("__setitem__", indexing.set_item),
     # These replace what the names above gave to their in-place forms.
     ("squeeze_", in_place(axes_from(1, "dim", "axis"))),
     ("unsqueeze_", in_place(axis(1, added=1))),
     ("swapaxes_ swapdims_ transpose_", in_place(_SWAP)),
-    ("as_strided_ set_ t_", leafwise.rearranges),
+    ("as_strided_ t_", leafwise.rearranges),
     ("resize_ resize_as_", leafwise.resizes),
 ]
 
@@ -142,7 +151,7 @@ RULES |= {
     torch.linalg.norm: when(axis(2)),
     torch.linalg.vector_norm: when(axis(2)),
     torch.linalg.cross: when(and_paired(axis(2, default=-1))),
-    torch.linalg.vecdot: when(and_paired(axis(2, default=-1))),
+    torch.linalg.vecdot: pairs.checked(when(and_paired(axis(2, default=-1)))),
     _accessor("real"): leafwise.per_leaf,
     _accessor("imag"): leafwise.per_leaf,
     _accessor("mT"): view(lambda tensor, *_: features.are_features(tensor, -2)),
@@ -152,6 +161,16 @@ RULES |= {
     torch.autograd.backward: run_backward,
     torch.autograd.grad: run_backward,
 }
+# The functions under these names in `torch` itself take a number for their reduction.
+for _name in (_ELEMENTWISE_LOSSES + _LOSSES_OF_ROWS).split():
+    if hasattr(torch, _name):
+        RULES[getattr(torch, _name)] = pairs.checked(unknown)
+if torch.distributed.is_available():
+    RULES |= {
+        function: pairs.gathers
+        for name, function in vars(torch.distributed).items()
+        if name in ("all_gather", "all_gather_into_tensor", "all_gather_single")
+    }
 # These two take the table first, and the indices second.
 del RULES[torch.embedding], RULES[torch.embedding_bag]
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...layout.devices import send
+from ...layout.devices import as_torch, send
 from ...layout.structure import Integers
 from ...ops.ranks import Ranks, by_ranks
 from ..carrier import Carrier, layout_of
@@ -46,7 +46,7 @@ def sort_batch_by_length(
     >>> lengths.tolist(), ordered[restore].tolist()
     ([2, 1], [[1, 0], [2, 3]])
     """
-    lengths = None if sequence_lengths is None else values_of(torch.as_tensor(sequence_lengths))
+    lengths = None if sequence_lengths is None else values_of(as_torch(sequence_lengths))
     if isinstance(tensor, FoldedTensor):
         if len(tensor.data_dims) != 2 or tensor.data_dims[0] != 0:
             raise ValueError(

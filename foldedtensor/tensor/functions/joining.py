@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ...ops.join import join
-from ..carrier import Carrier, adopt, operand, without_dispatch, wrap
+from ...ops.origin import after_join
+from ..carrier import NO_TRAITS, Carrier, adopt, operand, without_dispatch, wrap
 from ..folded import FoldedTensor
 
 
@@ -40,17 +41,14 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
     datas, layouts, traits = zip(*map(operand, listed), strict=True)
     if len({own.feature_names for own in traits if own.feature_names}) > 1:
         raise ValueError(f"the feature axes have different names: {[x.names for x in listed]}")
-    kept, counted = traits[0], traits[0].counted_in
-    # Spans of several batches, or for other lengths, no longer count in the first's items.
-    if counted is not None and (
-        dim in (counted.full_names or ())
-        or any(other.counted_in not in (None, counted) for other in traits)
-    ):
-        kept = kept.counting(None)
+    kept = traits[0]
     if dim in (kept.feature_names or ()):
         return wrap(torch.cat(listed, listed[0].names.index(dim)), layouts[0], kept)
     with without_dispatch():
         joined, layout = join(datas, layouts, layouts[0].dim(dim), kept.pad_value)
+    if any(own is not NO_TRAITS for own in traits):
+        origins = [own.counted_in for own in traits]
+        kept = kept.counting(after_join(origins, layouts, layouts[0].dim(dim)))
     return adopt(joined, layout, kept)
 
 

@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from ...kernels.exact import is_whole, promoted, require_unwrapped
+from ...layout.devices import as_torch
 from ...layout.layout import FoldedTensorLayout as Layout
+from ...ops.agree import mismatch, same_lengths
 from ...ops.refold import from_leaves, leaves_of
-from ..carrier import Carrier, adopt, parts
+from ..carrier import Carrier, adopt, layout_of, parts
 
 
 def values_of(tensor: Tensor) -> Tensor:
@@ -70,10 +72,15 @@ def unflatten_tensors(vector: Tensor, shapes: Iterable[Any]) -> list[Tensor]:
 def flat_dot(a: Tensor, b: Tensor) -> Tensor:
     """The dot product of two tensors with equally many values, not counting any padding.
 
+    Two folded tensors must have the same lengths.
+
     >>> flat_dot(torch.tensor([1, 2, 3, 4]), torch.tensor([[10, 9], [8, 7]]))
     tensor(80)
     """
-    first, second = [values_of(torch.as_tensor(x)).flatten() for x in (a, b)]
+    layouts = [layout_of(x) for x in (a, b) if isinstance(x, Carrier)]
+    if len(layouts) == 2 and not same_lengths(layouts[0], layouts[1], a.device):
+        raise mismatch("the tensors have different lengths", layouts[0], layouts[1], "")
+    first, second = [values_of(as_torch(x)).flatten() for x in (a, b)]
     if first.shape != second.shape:
         raise ValueError(f"one tensor has {first.numel()} values, and the other {second.numel()}")
     dtype = torch.promote_types(first.dtype, second.dtype)

@@ -15,6 +15,7 @@ from ...layout.axis_names import (
     require_refinement,
 )
 from ...layout.layout import FoldedTensorLayout as Layout
+from ...ops import origin
 from ...ops.align import align
 from ..carrier import (
     Carrier,
@@ -52,13 +53,8 @@ def _new_names(tensor: Carrier, names: Sequence[Any], mapping: Mapping[str, Any]
 
 def _labels(tensor: Carrier, names: AxisNames) -> tuple[Layout, Traits]:
     _, layout, traits = parts(tensor)
-    dims, counted = _or_none(names[: len(layout)]), traits.counted_in
-    if counted is not None and dims != layout.full_names:
-        if dims is not None and None in dims:
-            raise ValueError("collated spans find their parents by name, so each dim needs one")
-        changes = dict(zip(layout.full_names or (), dims or (), strict=False))
-        inner = tuple([changes.get(name, name) for name in counted.full_names or ()])
-        counted = None if dims is None else counted.with_names(inner)
+    dims = _or_none(names[: len(layout)])
+    counted = origin.after_renaming(traits.counted_in, layout.full_names, dims)
     features = _or_none(names[len(layout) :])
     return layout.with_names(dims), Traits(traits.pad_value, counted, features)
 
@@ -134,7 +130,7 @@ class Naming(Carrier):
         data, layout, traits = operand(self)
         target, theirs = layout_of(other), feature_names(other)
         if traits.counted_in is not None and layout.full_names != target.full_names:
-            traits = traits.counting(None)
+            traits = traits.counting(origin.after_regrouping(traits.counted_in, layout))
         if traits.feature_names:
             require_distinct((*(target.full_names or ()), *traits.feature_names))
         with without_dispatch():

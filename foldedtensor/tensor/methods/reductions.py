@@ -15,14 +15,29 @@ from torch import Tensor
 from ...kernels.exact import cast_exactly
 from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.structure import ROOT
+from ...ops.origin import after_regrouping
 from ...ops.reduce import locate, reduce, scan, sort
 from ...ops.refold import from_leaves
-from ..carrier import Carrier, Traits, adopt, computed, operand, without_dispatch
+from ..carrier import (
+    NO_TRAITS,
+    Carrier,
+    Traits,
+    adopt,
+    adopt_picked,
+    computed,
+    operand,
+    without_dispatch,
+)
 from .by_name import by_name, parent_of_innermost
 
 
 def _finish(
-    rows: Tensor, source: Layout, target: Layout | None, traits: Traits, keepdim: bool
+    rows: Tensor,
+    source: Layout,
+    target: Layout | None,
+    traits: Traits,
+    keepdim: bool,
+    picks: bool = False,
 ) -> Any:
     if target is None:
         return rows[(None,) * (len(source.data_dims) - 1)] if keepdim else rows[0]
@@ -30,7 +45,11 @@ def _finish(
         removed = sum([dim > target.data_dims[-1] for dim in source.data_dims])
         rows = rows[(slice(None),) * len(target.data_dims) + (None,) * removed]
         names = traits.feature_names
-        traits = Traits(feature_names=names and (None,) * removed + names)
+        traits = traits.naming(names and (None,) * removed + names)
+    if picks and traits is not NO_TRAITS:
+        return adopt_picked(
+            rows, target, traits.counting(after_regrouping(traits.counted_in, source))
+        )
     return adopt(rows, target, computed(traits))
 
 
@@ -43,9 +62,8 @@ def _reduce(
     with without_dispatch():
         data = data if dtype is None else data.to(dtype)
         rows = reduce(name, data, layout, parent, target, correction)
-    return _finish(
-        rows if dtype is None else cast_exactly(rows, dtype), layout, target, traits, keepdim
-    )
+    rows = rows if dtype is None else cast_exactly(rows, dtype)
+    return _finish(rows, layout, target, traits, keepdim, name in ("amax", "amin"))
 
 
 def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
@@ -57,7 +75,9 @@ def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
         data = data.detach() if only_ranks and data.requires_grad else data
         found = locate(data, layout, parent, target, "max" in name)
     ranks = _finish(found[1], layout, target, traits, keepdim)
-    return ranks if only_ranks else (_finish(found[0], layout, target, traits, keepdim), ranks)
+    return (
+        ranks if only_ranks else (_finish(found[0], layout, target, traits, keepdim, True), ranks)
+    )
 
 
 def _scan(name: str, tensor: Carrier, dim: Any, dtype: Any) -> Any:

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...layout.devices import as_torch
 from ...layout.dims import require_no_repeat
 from ...layout.dtypes import CODES
 from ...layout.layout import FoldedTensorLayout as Layout
 from ...loading.loader import load, reader
-from ...ops import ranks, select
+from ...ops import origin, ranks, select
 from ...ops.align import require_within
-from ...ops.export import split_items, split_leaves
+from ...ops.export import item_layouts, split_leaves
 from ...ops.refold import from_leaves, leaves_of, refold
 from ...ops.squeeze import without_dim
 from ..carrier import (
@@ -35,29 +36,22 @@ _VALUE = reader("[value]")
 
 def take(tensor: Carrier, chosen: select.Selection) -> Any:
     data, layout, traits = operand(tensor)
-    depth, counted = chosen.structure.depth, traits.counted_in
-    if counted is not None:
-        ours, theirs = layout.full_names or (), counted.full_names or ()
-        # The items that spans count in go where the spans' parents go.
-        if ours[:depth] == theirs[:depth]:
-            counted = counted.with_structure(chosen.of(counted.structure).structure)
-        elif ours[depth - 1] in theirs:
-            counted = None
-        traits = traits.counting(counted)
+    if traits.counted_in is not None:
+        traits = traits.counting(origin.after_selection(traits.counted_in, layout, chosen))
     with without_dispatch():
         picked, target = select.select(data, layout, chosen, traits.pad_value)
     return adopt(picked, target, traits)
 
 
-def _counts_inside(tensor: Carrier, dim: int) -> bool:
-    """Whether it holds spans that count inside the items of this dim."""
-    counted, names = traits_of(tensor).counted_in, layout_of(tensor).full_names
-    return counted is not None and names is not None and names[dim] in (counted.full_names or ())
-
-
 def _ranks(layout: Layout, dim: Any, index: Any) -> ranks.Ranks:
-    values, own = parts(index)[:2] if isinstance(index, Carrier) else (torch.as_tensor(index), None)
-    return ranks.check_ranks(layout, named_dim(layout, dim), values, own)
+    number = named_dim(layout, dim)
+    if not isinstance(index, Carrier):
+        return ranks.check_ranks(layout, number, as_torch(index), None)
+    values, own, traits = parts(index)
+    checked = ranks.check_ranks(layout, number, values, own)
+    if traits.counted_in is not None and origin.counts(traits.counted_in, layout, number):
+        origin.require_origin(traits.counted_in, own, layout, number - 1, number, values.device)
+    return checked
 
 
 class Selecting(Carrier):
@@ -85,9 +79,7 @@ class Selecting(Carrier):
         ([[1, 3], []], [[4]])
         """
         layout = layout_of(self)
-        flags, own = (
-            parts(keep)[:2] if isinstance(keep, Carrier) else (torch.as_tensor(keep), layout)
-        )
+        flags, own = parts(keep)[:2] if isinstance(keep, Carrier) else (as_torch(keep), layout)
         if flags.dtype is not torch.bool or own.features_of(flags):
             raise ValueError(
                 f"filter needs one boolean per item, not {flags.dtype} in {tuple(flags.shape)}"
@@ -122,7 +114,8 @@ class Selecting(Carrier):
         """
         layout = layout_of(self)
         given = _ranks(layout, dim, index)
-        if given.are_on_host or given.dim < len(layout) - 1 or _counts_inside(self, given.dim):
+        moves_origin = origin.follows_items_of(traits_of(self).counted_in, layout, given.dim)
+        if given.are_on_host or given.dim < len(layout) - 1 or moves_origin:
             return take(self, ranks.by_ranks(layout, given))
         data, _, traits = parts(self)
         return adopt(*ranks.select_on_device(data, layout, given, traits.pad_value), traits)
@@ -151,7 +144,8 @@ class Selecting(Carrier):
         target = without_dim(layout, number)
         if target is None:
             return leaves_of(data, layout)[0]
-        return adopt(refold(data, layout, target, traits.pad_value), target, traits.counting(None))
+        traits = traits.counting(origin.after_squeeze(traits.counted_in, layout, number))
+        return adopt(refold(data, layout, target, traits.pad_value), target, traits)
 
     @by_name
     def size(self, dim: Any) -> Any:
@@ -175,10 +169,13 @@ class Selecting(Carrier):
         if number >= len(layout) - 2:
             return split_leaves(data, layout, number)
         axes = tuple(at - number - 1 for at in layout.data_dims if at > number)
-        traits, items = traits.counting(None), []
-        for leaves, flat in split_items(data, layout, number):
+        rows, layouts = split_leaves(data, layout, number), item_layouts(layout, number)
+        origins, items = origin.after_unbind(traits.counted_in, layout, number), []
+        for leaves, flat, own in zip(rows, layouts, origins, strict=True):
             inner = flat.refolded(axes)
-            items.append(adopt(from_leaves(leaves, inner, traits.pad_value), inner, traits))
+            items.append(
+                adopt(from_leaves(leaves, inner, traits.pad_value), inner, traits.counting(own))
+            )
         return tuple(items)
 
 

@@ -15,6 +15,7 @@ from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.padding import check_size
 from ...loading.loader import as_tensor, load, reader
 from ...ops.agree import mismatch, same_lengths
+from ...ops.origin import after_regrouping
 from ...ops.refold import leaves_of
 from ...ops.windows import Cut, Extra
 from ..carrier import NO_TRAITS, Carrier, Traits, adopt, layout_of, parts
@@ -128,4 +129,5 @@ class Windowing(Carrier):
             _extra(suffix, "suffix", data, layout, number),
         )
         inputs = cut.inputs(data, cut.layout, traits.pad_value)
-        return Windows(adopt(inputs, cut.layout, traits.counting(None)), cut)
+        traits = traits.counting(after_regrouping(traits.counted_in, layout))
+        return Windows(adopt(inputs, cut.layout, traits), cut)

@@ -1,0 +1,150 @@
+"""The origin of spans and indices: the lengths of the items that they count.
+
+An origin is a layout whose innermost dim is the counted one. The numbers count from the start of
+their parent, the innermost dim that their tensor shares with the origin by name. Each operation
+that changes the dims or the lengths of such a tensor has a function here that gives its new origin.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+import torch
+
+from ..layout.dims import Names
+from ..layout.layout import FoldedTensorLayout as Layout
+from ..layout.structure import ROOT, Structure
+from .agree import mismatch, same_groups
+from .export import item_layouts
+from .join import joined
+from .select import Selection
+from .squeeze import without_dim
+
+Origin = Layout | None
+
+
+def shared_names(own: Names, counted: Names, over: int) -> list[str]:
+    """The dims among `own` that hold items of `over`. The last is the parent."""
+    return [name for name in counted[:over] if name and name in own]
+
+
+def _parents(origin: Layout, layout: Layout) -> tuple[int, int]:
+    """The number of the parent in the origin and in the tensor's layout, or else `ROOT`."""
+    names, own = origin.full_names or (), layout.full_names or ()
+    shared = shared_names(own, names, len(origin) - 1)
+    return (names.index(shared[-1]), own.index(shared[-1])) if shared else (ROOT, ROOT)
+
+
+def _beside(origin: Layout, layout: Layout) -> tuple[Layout, int]:
+    """The same origin with just the tensor's dims down to the parent, and the parent's number."""
+    theirs, ours = _parents(origin, layout)
+    names, own = origin.full_names or (), layout.full_names or ()
+    if names[:-1] == own[: ours + 1]:
+        return origin, ours
+    if ours == ROOT or names[-1] in own[:ours]:
+        return origin, ROOT
+    counts = origin.structure.counts(theirs, len(origin) - 1)
+    structure = Structure.extend(layout.structure.up_to(ours), counts)
+    return Layout(structure, (ours + 1,), (*own[: ours + 1], names[-1])), ours
+
+
+def follows_items_of(origin: Origin, layout: Layout, dim: int) -> bool:
+    """Whether choosing among the items of `dim` chooses among the parents."""
+    return origin is not None and dim <= _parents(origin, layout)[1]
+
+
+def after_selection(origin: Origin, layout: Layout, chosen: Selection) -> Origin:
+    if origin is None or not follows_items_of(origin, layout, chosen.structure.depth - 1):
+        return origin
+    origin, parent = _beside(origin, layout)
+    return (
+        origin if parent == ROOT else origin.with_structure(chosen.of(origin.structure).structure)
+    )
+
+
+def after_join(origins: Sequence[Origin], layouts: Sequence[Layout], dim: int) -> Origin:
+    known = [
+        _beside(o, layout) for o, layout in zip(origins, layouts, strict=True) if o is not None
+    ]
+    if not known:
+        return None
+    first, parent = known[0]
+    for other, _ in known[1:]:
+        if other.full_names != first.full_names or (dim > parent and other != first):
+            advice = "Join only spans that count the same items"
+            raise mismatch("the spans count different items", first, other, advice)
+    if dim > parent:
+        return first
+    if len(known) < len(origins):
+        return None  # Spans that were made by hand say nothing of their parents' lengths.
+    return first.with_structure(joined([origin for origin, _ in known], dim).structure)
+
+
+def after_regrouping(origin: Origin, layout: Layout) -> Origin:
+    """For a result with other dims. If these give another parent, using it is then an error."""
+    return None if origin is None else _beside(origin, layout)[0]
+
+
+def after_squeeze(origin: Origin, layout: Layout, dim: int) -> Origin:
+    if origin is None:
+        return None
+    origin, parent = _beside(origin, layout)
+    return without_dim(origin, dim) if dim <= parent else origin
+
+
+def after_unbind(origin: Origin, layout: Layout, dim: int) -> Sequence[Origin]:
+    """One for each item of `dim`."""
+    if origin is not None:
+        origin, parent = _beside(origin, layout)
+        if dim < parent:
+            return item_layouts(origin, dim)
+    return [None] * layout.structure.count(dim)
+
+
+def after_renaming(origin: Origin, old: Names | None, new: Names | None) -> Origin:
+    if origin is None or new == old:
+        return origin
+    if new is None or len(new) != len(old or ()):
+        return None
+    if None in new:
+        raise ValueError("collated spans find their parents by name, so each dim needs one")
+    changes = dict(zip(old or (), new, strict=True))
+    return origin.with_names(tuple([changes.get(name, name) for name in origin.full_names or ()]))
+
+
+def counts(origin: Origin, layout: Layout, over: int) -> bool:
+    """Whether the origin is about this dim of a tensor."""
+    return origin is not None and layout.label(over) == origin.label(len(origin) - 1)
+
+
+def require_origin(
+    origin: Layout, own: Layout, layout: Layout, parent: int, over: int, device: torch.device
+) -> None:
+    """Numbers laid out as `own` are about to count the items of `over` in each `parent`."""
+    unit, theirs = len(origin) - 1, _parents(origin, own)[0]
+    wanted, found = [
+        None if at == ROOT else x.label(at) for x, at in ((origin, theirs), (layout, parent))
+    ]
+    if not counts(origin, layout, over) or wanted != found:
+        within = f" of each {wanted}" if wanted else ""
+        raise ValueError(
+            f"these spans count the items of {origin.label(unit)}{within}, so they "
+            f"cannot be used on {layout.label(over)} in a tensor with dims {layout.full_names}"
+        )
+    if not same_groups(layout.structure, (parent, over), origin.structure, (theirs, unit), device):
+        advice = (
+            "Pool before items are dropped, or drop them with truncate=, which shifts spans. If "
+            "you have shifted the spans yourself, pass spans.with_data(spans)"
+        )
+        raise mismatch("these spans were collated with other lengths", origin, layout, advice)
+
+
+def require_consistent(origin: Layout, layout: Layout) -> None:
+    """For stored data. Operations keep the outer dims that the two share equal."""
+    if origin.full_names is None or layout.full_names is None:
+        raise ValueError("spans find their parents by name, but their dims have no names")
+    pairs = zip(layout.full_names[:-1], origin.full_names[:-1], strict=False)
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    if shared and layout.structure.up_to(shared - 1) != origin.structure.up_to(shared - 1):
+        raise ValueError(f"spans with {layout.describe()} count in {origin.describe()}")
