@@ -198,6 +198,7 @@ X = F([torch.ones(2, 4, 8), torch.ones(1, 4, 8)], full_names=NAMES)
         ((X, X, X.double()), {}, "one dtype"),
         ((X.long(),) * 3, {}, "needs floats"),
         ((X, X, X.to("meta")), {}, "one device"),
+        ((X, X, X), {"scale": torch.ones(())}, "must be a number"),
         ((X, X, X), {"dropout_p": 1.5}, "from 0 to 1"),
     ],
 )

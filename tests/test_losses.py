@@ -23,6 +23,7 @@ gaussian_nll_loss(a, b, c[..., 0]; triplet_margin_loss(a, b, c
 triplet_margin_with_distance_loss(a, b, c; cosine_embedding_loss(a, b, sign
 multilabel_soft_margin_loss(a, b, weight; multilabel_margin_loss(a, (b * 3).long()
 cross_entropy(plain(a).movedim(-1, 1), label, weight; nll_loss(plain(a).movedim(-1, 1), label
+triplet_margin_loss(a, b, weight.expand(*[1] * (a.ndim - 1), 3)
 multi_margin_loss(plain(a).movedim(-1, 1), label; mse_loss(plain(a), b; mse_loss(a, plain(b)
 """
 
@@ -80,12 +81,14 @@ def test_a_divergence_for_each_sample():
     assert nnf.kl_div(p * 0, p, reduction="batchmean").item() == pytest.approx(math.log(0.5) / 2)
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_padding_is_no_class(side):
-    scores = F([[0.0, 0.0, 0.0], [1.0, 1.0]], full_names=NAMES).refold(padding_side=side)
-    target = torch.tensor([2, 0])
-    assert nnf.cross_entropy(scores, target).item() == pytest.approx(math.log(6) / 2)
+def test_padding_is_no_class():
+    scores, target = F([[0.0, 0.0, 0.0], [1.0, 1.0]], full_names=NAMES), torch.tensor([2, 0])
+    left = scores.refold(padding_side="left")
+    twice = torch.stack([scores] * 2, -1)[:, :, [0, 1]], target[:, None].expand(2, 2)
+    for operands in ((scores, target), twice, (left, left.softmax("word") + 0)):
+        assert nnf.cross_entropy(*operands).item() == pytest.approx(math.log(6) / 2)
     for wrong in (
+        lambda: nnf.cross_entropy(left, target),
         lambda: nnf.cross_entropy(scores, target, label_smoothing=0.1),
         lambda: nnf.multi_margin_loss(scores, target),
         lambda: nnf.multilabel_soft_margin_loss(scores, scores),
@@ -108,6 +111,7 @@ KEEPS_ITS_PAD = """
 y.masked_fill(y == 2, 7); torch.where(y > 1, y, 0); y - 1; 1 + y; (y * 0).with_data(y * 0) + y
 y.clamp(min=0); y.pool("word", "first"); y.pool("word", "max"); y.amin("piece"); y.max("piece")[0]
 torch.stack([y, y], -1).gather(1, y[:, None] * 0)[:, 0]; y.int() - 1
+torch.where(y < 0, (y + 1).refold(pad_value=1), y); torch.stack([y, y], -1).amax(-1)
 y.pool_spans(spans, over="word", mode="last")
 """
 

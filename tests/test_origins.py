@@ -59,6 +59,8 @@ def both(function):
         (lambda x, s: (x, s.clamp(max=2)), [1, 2, 20]),
         (lambda x, s: (x, torch.where(s > 2, 2, s)), [1, 2, 20]),
         (lambda x, s: (x, torch.stack([s[..., 0], s[..., 0] + 1], -1)), [1, 2, 20]),
+        (lambda x, s: (x, s.sort(-1).values), [1, 5, 90]),
+        (lambda x, s: (x, torch.stack([s.amin(-1), s.amax(-1)], -1)), [1, 5, 90]),
         (lambda x, s: (x, s.flip(-1).flip(-1).int()), [1, 5, 90]),
         (lambda x, s: (x, s.pool("doc", "last")), [5, 90]),
         (lambda x, s: (x, s[{"span": slice(1)}].squeeze("span")), [1, 90]),

@@ -120,10 +120,7 @@ def test_a_folded_result_keeps_each_leaf_in_its_place(name):
                 results = [call(code, function, x, other, dtype) for x in inputs[1:]]
                 for same, changed, repadded in zip(first, *results, strict=True):
                     # Without a number of classes, `one_hot` takes it from the largest value.
-                    if isinstance(same, FoldedTensor) and (name, code.co_filename) != (
-                        "one_hot",
-                        "x",
-                    ):
+                    if isinstance(same, FoldedTensor) and (name != "one_hot" or 11 in same.shape):
                         assert same.lengths == LENGTHS, code.co_filename
                         options = {"equal_nan": True, "msg": f"{function}({code.co_filename})"}
                         torch.testing.assert_close(leaves(repadded), leaves(same), **options)

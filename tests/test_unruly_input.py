@@ -315,8 +315,7 @@ def test_overlapping_tensors(strides):
 @pytest.mark.parametrize("shape", [(1,), (2, 2), (3, 3), (0,)])
 def test_a_folded_tensor_whose_data_is_resized(shape):
     x = F([[1.0, 2.0, 3.0], [4.0]], full_names=SW)
-    with torch._C.DisableTorchFunctionSubclass():
-        x.set_(torch.ones(shape))
+    torch.Tensor.set_(x, torch.ones(shape))
     for use in (lambda: x.refold("w"), lambda: x.pool("s"), lambda: x.softmax("w"), lambda: F([x])):
         with raises("does not match its layout"):
             use()

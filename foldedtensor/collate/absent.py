@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from .. import _C
-from ..loading.adapt import as_record
+from ..loading.adapt import as_record, labels_of
 from ..loading.arrow import Rows
 from ..loading.nesting import items_of
+
+_DIGITS = re.compile(r"\d")
 
 
 def absent_fields(
@@ -31,7 +34,9 @@ def absent_fields(
             absent.append(key)
             continue
         declared = declared or {part for key in known for part in str(key).split(".")}
-        others = [name for name in search.others if name not in declared]
+        # Keys that differ only in their digits are a series, not a slip.
+        stem = _DIGITS.sub("", search.wanted)
+        others = [x for x in search.others if x not in declared and _DIGITS.sub("", x) != stem]
         similar = get_close_matches(search.wanted, others, 1, 0.8)
         if similar or search.saw_schema or type(samples) is dict:
             hint = f", but there is {similar[0]!r}" if similar else ""
@@ -74,6 +79,8 @@ class _Search:
                 data.type if value.source.names is None else data.schema, path
             )
         record = None if type(value) is list else as_record(value)
+        if record is None and (labels := labels_of(value)):
+            record = {label: value[label] for label in labels}
         if record is None:
             return any(self.finds(item, path, depth + 1) for item in items_of(value) or ())
         for key, rest in _steps(path):

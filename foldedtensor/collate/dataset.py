@@ -118,6 +118,10 @@ class _Stream(ArrowDataset, IterableDataset[Any]):
             self.source._state_dict = rows._state_dict
             yield row
 
+    @property
+    def epoch(self) -> int:
+        return self.source.epoch
+
     def set_epoch(self, epoch: int) -> None:
         self.source.set_epoch(epoch)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from ..loading.arrow import Rows, Source, decoders_of, visible_columns
 from ..tensor.build import as_folded_tensor
 from ..tensor.folded import FoldedTensor
-from .aligned import require_aligned
+from .aligned import require_no_padding, require_order, require_uncut
 from .collator import Collator
 from .dataset import format_of_stream
 
@@ -106,14 +107,18 @@ class _Step:
         columns = {name: table[name] for name in table.column_names if name not in self.removed}
         uncut = self.collate.uncut() if isinstance(self.collate, Collator) else None
         whole = {} if uncut is None else uncut(rows)
-        staying = {name for name in columns if name not in results}
-        stored = {
-            key: x
-            for key, x in whole.items()
-            if key in staying or str(key).split(".")[0] in staying
-        }
+        staying = {name: column for name, column in columns.items() if name not in results}
+
+        @cache
+        def alone(row: int) -> Mapping[str, Any]:
+            # With `with_indices`, the first of the arguments has one index for each sample.
+            own = [[given[row]] if isinstance(given, list) else given for given in args]
+            return self.function(self.collate(Rows(rows.source, [row])), *own, **kwargs)
+
         for name, result in results.items():
-            require_aligned(name, result, batch, stored)
+            require_order(name, result)
+            require_uncut(name, result, batch, whole, staying)
+            require_no_padding(name, result, batch, alone)
             columns[name] = _as_column(name, result)
             if len(columns[name]) != len(table):
                 raise ValueError(

@@ -16,7 +16,7 @@ from ..ops.refold import from_leaves, leaves_of
 from .pack_rows import PackedRows, Recipe
 
 _INSTEAD = "run the model with map_sequences, which works for any model"
-_LENGTHS = (5, 1, 7, 4)
+_LENGTHS = (5, 1, 7, 5)
 _OPTIONAL = (
     "position_ids",
     "use_cache",
@@ -100,13 +100,14 @@ class _Trial:
     def __init__(self, model: nn.Module, device: torch.device):
         self.model, self.device = model, device
         self.failure: Exception | None = None
-        self.same_shape, self.any_shape = probing.tolerances(model)
+        self.same_work, self.same_shape, self.any_shape = probing.tolerances(model)
         ids = torch.tensor(probing.ordinary_ids(model, 2 * sum(_LENGTHS)), device=device)
         self.ids, self.other_ids = ids.chunk(2)
         self.layout = Layout([[len(_LENGTHS)], _LENGTHS], (1,))
         self.alone = torch.cat([self.run(own[None])[0] for own in self.ids.split(_LENGTHS)])
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self.takes_labels = takes_any or "labels" in parameters
         self.left_out = tuple([key for key in _OPTIONAL if not takes_any and key not in parameters])
 
     def run(self, ids: Tensor, **inputs: Any) -> Tensor:
@@ -152,20 +153,22 @@ class _Trial:
         kept = slice(sum(_LENGTHS[:2]), sum(_LENGTHS[:3]))
         changed = self.other_ids.clone()
         changed[kept] = self.ids[kept]
+        first, *middle, last = self.ids.split(_LENGTHS)
+        swapped = torch.cat([last, *middle, first])
         try:
             found = packed(self.ids)
             gap = probing.difference(found, self.alone)
             if gap > self.any_shape:
                 return torch.inf
-            leak = probing.difference(packed(changed)[kept], found[kept])
+            leaks = [probing.difference(packed(x)[kept], found[kept]) for x in (changed, swapped)]
         except Exception as error:
             self.failure = error
             return torch.inf
-        return gap if leak <= self.same_shape else torch.inf
+        return gap if leaks[0] <= self.same_shape and leaks[1] <= self.same_work else torch.inf
 
     def shifts_labels(self) -> bool:
         """A model that shifts its labels has nothing to score if only the first one is given."""
-        if "labels" not in inspect.signature(self.model.forward).parameters:
+        if not self.takes_labels:
             return False
         ids, scored = self.ids[None, : _LENGTHS[0]], []
         for place in (0, 1):

@@ -54,14 +54,22 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
         self.seed = check_size(seed, "seed", 0)
         budget = Budget(max_tokens, packed, max_samples, max_length, pad_to_multiple_of)
         self._budget = budget.checked()
-        # Each pass has its own order. These count the passes, then the buffers of this one, and
-        # then the batches of this buffer.
-        self._state: dict[str, Any] = {"epoch": 0, "buffers": 0, "done": 0, "source": None}
-        self._resumes, self._next_epoch = False, 0
+        self._start(0)
+
+    def _start(self, epoch: int) -> None:
+        # "done" counts the batches of the current buffer, and "source" is the state before it.
+        self._state: dict[str, Any] = {"epoch": epoch, "buffers": 0, "done": 0, "source": None}
+        self._state["source_epoch"] = None
+        self._is_next = True
+        """Whether the state is that of the next pass, and not of one that has begun."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass, here and in the source."""
-        self._next_epoch = check_size(epoch, "epoch", 0)
+        """Chooses the epoch of the next pass, here and in the source.
+
+        Without it each pass is a new epoch here, but only in a loader without workers.
+        """
+        if not self._is_next or self._state["epoch"] != epoch:
+            self._start(check_size(epoch, "epoch", 0))
         if hasattr(self.source, "set_epoch"):
             self.source.set_epoch(epoch)
 
@@ -77,13 +85,16 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
                 f"each worker would read all of this {type(source).__name__}; pass an "
                 "IterableDataset that splits itself among workers, or use TokenBudgetSampler"
             )
-        if not self._resumes:
-            self._state = {"epoch": self._next_epoch, "buffers": 0, "done": 0, "source": None}
-        self._resumes, self._next_epoch = False, self._state["epoch"] + 1
-        if self._state["source"] is not None:
+        if not self._is_next:
+            self._start(self._state["epoch"] + 1)
+        self._is_next = False
+        if self._state["source_epoch"] is not None or self._state["source"] is not None:
             # A stream of `datasets` would start each later pass from this state too.
             source = copy.deepcopy(source)
-            source.load_state_dict(self._state["source"])
+            if self._state["source_epoch"] is not None:
+                source.set_epoch(self._state["source_epoch"])
+            if self._state["source"] is not None:
+                source.load_state_dict(self._state["source"])
         return self._batches(source, self._state)
 
     def _batches(self, source: Any, state: dict[str, Any]) -> Iterator[list[Any]]:
@@ -118,7 +129,10 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the pass stands. torchdata's `StatefulDataLoader` saves this."""
-        return {**self._state, "options": self._options()}
+        state = {**self._state, "options": self._options()}
+        if state["source_epoch"] is None and hasattr(self.source, "set_epoch"):
+            state["source_epoch"] = getattr(self.source, "epoch", state["epoch"])
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Makes the next pass go on from a state."""
@@ -127,7 +141,7 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
                 f"the state is that of a stream with {state['options']}, "
                 f"but this one has {self._options()}"
             )
-        self._state, self._resumes = dict(state), True
+        self._state, self._is_next = dict(state), True
 
     def _options(self) -> dict[str, Any]:
         own = {"buffer_size": self.buffer_size, "shuffle": self.shuffle, "seed": self.seed}

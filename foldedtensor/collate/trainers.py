@@ -38,6 +38,17 @@ class _Remainder:
 
     def __init__(self, samples: int, batch_size: int):
         self.samples, self.batch_size = samples, batch_size
+        self.fits_a_flat_field = False
+        """Whether a flat result of the last batch could have as many rows as that loss."""
+
+    def notice(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            if (
+                isinstance(tensor, FoldedTensor)
+                and tensor.lengths.structure.count(0) == self.samples
+            ):
+                counts = map(tensor.lengths.structure.count, range(len(tensor.lengths)))
+                self.fits_a_flat_field |= self.batch_size in counts
 
     def __index__(self) -> int:
         name, result = next(_callers_in("accelerate.accelerator"), (None, None))
@@ -45,6 +56,8 @@ class _Remainder:
 
     def _is_a_repeated_loss(self, result: Any) -> bool:
         if type(result) is not Tensor or result.shape != (self.batch_size,):
+            return False
+        if self.fits_a_flat_field and not any(_callers_in("transformers.trainer")):
             return False
         return result.is_floating_point() and bool(result.isclose(result[0], 0, 0, True).all())
 
@@ -80,6 +93,8 @@ def guard_against_cuts(batch: Any) -> None:
     if module.PartialState().num_processes == 1:
         if type(loader.remainder) is int and loader.remainder > 0:
             loader.remainder = _Remainder(loader.remainder, loader.total_batch_size)
+        if type(loader.remainder) is _Remainder:
+            loader.remainder.notice(_tensors_in(batch))
         return
 
     is_stream = isinstance(loader.dataset, module.IterableDatasetShard) and loader.remainder < 0

@@ -72,7 +72,10 @@ class Groups:
     def _split(self, cells: Tensor, core: _C.Structure, dim: int) -> list[Tensor]:
         shapes = self._core.shapes(core, dim)
         # Autograd would refuse edits in place to the results of `split`. Nothing edits `cells`.
-        groups = cells.unsafe_split_with_sizes([rows * width for rows, width in shapes])
+        # `torch.func` has no rule for the unsafe form.
+        is_transformed = torch._C._are_functorch_transforms_active()
+        split = cells.split_with_sizes if is_transformed else cells.unsafe_split_with_sizes
+        groups = split([rows * width for rows, width in shapes])
         return [group.unflatten(0, shape) for group, shape in zip(groups, shapes, strict=True)]
 
     @never_compiled_alone
@@ -107,4 +110,9 @@ class EvenGroup(Groups):
     def leaves(self, rows: Sequence[Tensor], layout: Layout, dim: int) -> Tensor:
         if layout.may_pad or type(rows[0]) is not Tensor:
             return super().leaves(rows, layout, dim)
-        return rows[0].reshape(*layout.shape, *rows[0].shape[2:])
+        # The function may return memory that is not its own to give, such as a weight's.
+        return (
+            rows[0]
+            .clone(memory_format=torch.contiguous_format)
+            .view(*layout.shape, *rows[0].shape[2:])
+        )

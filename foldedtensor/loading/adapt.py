@@ -55,8 +55,8 @@ def _values_under(item: Any, keys: tuple[Any, ...]) -> dict[Any, Any] | None:
 
 def labels_of(item: Any) -> list[Any]:
     """The names of the columns of a pandas DataFrame, or of the values of one of its rows."""
-    axes = item.axes if type(item).__module__.startswith("pandas") and hasattr(item, "axes") else ()
-    return list(axes[-1]) if axes and axes[-1].inferred_type == "string" else []
+    axes: Any = getattr(item, "axes", ()) if type(item).__module__.startswith("pandas") else ()
+    return list(axes[-1]) if len(axes) == 2 or (axes and axes[0].inferred_type == "string") else []
 
 
 def adapt(item: Any, wants_numbers: bool, keys: tuple[Any, ...]) -> Any:

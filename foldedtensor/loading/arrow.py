@@ -148,11 +148,13 @@ def open_dataset(dataset: Any) -> Source:
 def from_arrow_interface(item: Any) -> Any:
     """An object of another library that offers Arrow's interface, as `pyarrow` data.
 
-    Anything else stays as it is. So does the data of pandas, which may hold any object.
+    Anything else stays as it is. So does the data of pandas, which may hold any object, unless
+    its dtype is one of Arrow's.
     """
     kind = type(item)
     if kind.__module__.partition(".")[0] in ("builtins", "pandas"):
-        return item
+        is_arrow = hasattr(getattr(item, "dtype", None), "pyarrow_dtype")
+        return getattr(item, "array", item).__arrow_array__() if is_arrow else item
     if not hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "__arrow_c_array__"):
         return item
     import pyarrow as pa

@@ -46,6 +46,8 @@ def attention(
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         if not isinstance(tensor, Carrier):
             raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a FoldedTensor")
+    if isinstance(scale, Tensor):
+        raise TypeError("scale must be a number; to learn a scale, multiply the query by it")
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p must be from 0 to 1, not {dropout_p}")
     (q, queries, traits), (k, keys, _), (v, values, _) = parts(query), parts(key), parts(value)

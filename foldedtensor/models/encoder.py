@@ -63,9 +63,7 @@ class TextEncoder(nn.Module):
         config = probing.text_config(model)
         probing.require_dense_attention(config)
         self.model = model
-        self.size = (
-            _longest_input(model, tokenizer) if size is None else check_size(size, "size", 1)
-        )
+        self.size = _checked_size(size, model, tokenizer)
         self.step = None if step is None else check_size(step, "step", 1)
         with settings_kept(tokenizer):
             self._templates = template_of(tokenizer, 1), template_of(tokenizer, 2)
@@ -97,10 +95,10 @@ class TextEncoder(nn.Module):
         hidden = windows.map_sequences(0, partial(self._run, template.has_types), **options)
         return _results(cut, hidden, ids, template.class_place if class_tokens else None)
 
-    def _run(self, has_types: bool, tokens: Tensor, mask: Tensor) -> Tensor:
-        """`tokens` has a last axis of (id, token type)."""
+    def _run(self, has_types: bool, tokens: Tensor, mask: Tensor, pad: int | None = None) -> Tensor:
+        """`tokens` has a last axis of (id, token type). `pad` replaces the tokenizer's."""
         inputs = {
-            "input_ids": tokens[..., 0].masked_fill(~mask, self._pad_id),
+            "input_ids": tokens[..., 0].masked_fill(~mask, self._pad_id if pad is None else pad),
             "attention_mask": mask.long(),
         }
         if has_types:
@@ -124,13 +122,17 @@ class TextEncoder(nn.Module):
         tokens, layout = _with_types(ids, "ids", template.types[-1])
         number, device = layout.dim(dim), tokens.device
         specials = [send(part, device) for part in template.specials]
-        prefix = Extra(specials[0])
+        prefix, checked = Extra(specials[0]), [(tokens, layout, number)]
         if question is not None:
             asked, own = _with_types(question, "question", template.types[0])
             own_dim = dim_of_sequences(own, "question", layout, number)
             prefix = _around(specials[0], send(asked, device), own, own_dim, specials[1])
+            checked.append((asked, own, own_dim))
+        # Looking at the ids waits for another device, so there it is done only once.
+        if tokens.is_cpu or self._pads_up_to is None:
+            for given in checked:
+                _require_no_specials(*given, self._templates[0])
         if self._pads_up_to is None:
-            _require_no_specials(tokens, layout, number, self._templates[0])
             self._pads_up_to = self._probe()
 
         cut = Cut(layout, number, self.size, self.step or 0, prefix, Extra(specials[-1]))
@@ -161,11 +163,11 @@ class TextEncoder(nn.Module):
 
         with probing.evaluating(self.model) as device:
 
-            def run(*rows: Tensor) -> Tensor:
+            def run(*rows: Tensor, pad: int | None = None) -> Tensor:
                 tokens = nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
                 lengths = torch.tensor(list(map(len, rows)), device="cpu")
                 mask = torch.arange(tokens.shape[1], device="cpu") < lengths[:, None]
-                found = self._run(template.has_types, tokens.to(device), mask.to(device))
+                found = self._run(template.has_types, tokens.to(device), mask.to(device), pad)
                 if found.shape[:2] != mask.shape:
                     raise ValueError(
                         f"the model must give one hidden state for each token, but for ids of "
@@ -176,29 +178,34 @@ class TextEncoder(nn.Module):
             short, middle, long = window(0, 5), window(5, 10), window(15, 23)
             alone = [run(row)[0] for row in (short, middle)]
             padded, even = run(short, middle, long), run(short, window(40, 5))
-        tolerance = probing.tolerances(self.model)[1]
+            repadded = run(short, middle, long, pad=self._probe_ids[-1])
+        _, at_one_shape, tolerance = probing.tolerances(self.model)
         if probing.difference(even[0], alone[0]) > tolerance:
             raise ValueError(
                 "this model gives a sequence other results beside another one of its length, "
                 "even in evaluation mode, so its sequences cannot share a call"
             )
         gaps = [probing.difference(padded[at, : len(own)], own) for at, own in enumerate(alone)]
-        if max(gaps) > tolerance:
+        # Rounding is the same at one shape, so other ids in the padding show a faint leak.
+        leak = probing.difference(repadded[0, : len(short)], padded[0, : len(short)])
+        if max(gaps) > tolerance or leak > at_one_shape:
             return 0
         return probing.rescaling_length(probing.text_config(self.model)) or _UNLIMITED
 
 
-def _longest_input(model: nn.Module, tokenizer: Any) -> int:
-    positions = getattr(probing.text_config(model), "max_position_embeddings", None) or -1
-    longest = min(tokenizer.model_max_length, positions if positions > 0 else _UNLIMITED)
+def _checked_size(size: int | None, model: nn.Module, tokenizer: Any) -> int:
+    limit = _UNLIMITED
     for name, module in model.named_modules():
-        # Such models as RoBERTa start their positions after that of padding.
-        if (
-            name.endswith("position_embeddings")
-            and getattr(module, "padding_idx", None) is not None
-        ):
-            longest = min(longest, len(module.weight) - module.padding_idx - 1)
-    return int(longest)
+        if isinstance(module, nn.Embedding) and name.endswith((".position_embeddings", "wpe")):
+            # Such models as RoBERTa start their positions after that of padding.
+            unused = 0 if module.padding_idx is None else module.padding_idx + 1
+            limit = min(limit, module.num_embeddings - unused)
+    if size is None:
+        positions = getattr(probing.text_config(model), "max_position_embeddings", None) or -1
+        return int(min(limit, tokenizer.model_max_length, positions if positions > 0 else limit))
+    if check_size(size, "size", 1) > limit:
+        raise ValueError(f"size is {size}, but the model has positions for only {limit} tokens")
+    return int(size)
 
 
 def _talks_to_other_ranks(model: nn.Module) -> bool:
@@ -241,10 +248,13 @@ def _around(before: Tensor, tokens: Tensor, layout: Layout, dim: int, after: Ten
 def _require_no_specials(tokens: Tensor, layout: Layout, dim: int, template: Template) -> None:
     """Ids straight from a tokenizer would get their special tokens twice."""
     before, after = [part[:, 0].tolist() for part in template.specials]
-    rows = tokens[:, 0].cpu().split(layout.structure.counts(dim, len(layout) - 1).tolist())
-    listed = [row.tolist() for row in rows if len(row)]
-    ends = [row[: len(before)] + row[len(row) - len(after) :] for row in listed]
-    if ends and all(found and found == before + after for found in ends):
+    ids, offsets = tokens[:, 0].cpu().numpy(), layout.structure.offsets(dim, len(layout) - 1)
+    has_leaves = offsets[1:] > offsets[:-1]
+    begins, ends = offsets[:-1][has_leaves, None], offsets[1:][has_leaves, None]
+    if not (before or after) or not len(begins) or (ends - begins).min() < len(before + after):
+        return
+    places = np.hstack([begins + np.arange(len(before)), ends + np.arange(-len(after), 0)])
+    if (ids[places] == before + after).all():
         raise ValueError(
             f"each sequence already has the special tokens {before + after}, which TextEncoder "
             "adds itself; tokenize with add_special_tokens=False"

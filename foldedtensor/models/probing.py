@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +25,13 @@ def evaluating(model: nn.Module) -> Iterator[torch.device]:
         and not name.endswith("bias")
         and not weight.any()
     ]
+    # torch can be told to multiply float32 with fewer digits, which would hide a faint leak.
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    coarse = [(x, x.fp32_precision) for x in backends if x.fp32_precision in ("tf32", "bf16")]
     try:
         model.eval()
+        for backend, _ in coarse:
+            backend.fp32_precision = "ieee"
         with (
             torch.no_grad(),
             torch.autocast(device.type, enabled=False),
@@ -37,21 +42,12 @@ def evaluating(model: nn.Module) -> Iterator[torch.device]:
                 weight.copy_(torch.randn(weight.shape, generator=generator, device=device) * 0.05)
             yield device
     finally:
+        for backend, precision in coarse:
+            backend.fp32_precision = precision
         for weight in blank:
             weight.zero_()
         for module, training in modes:
             module.training = training
-
-
-def rounding(model: nn.Module) -> float:
-    """The relative error of one of the model's multiplications."""
-    dtypes = {weight.dtype for weight in model.parameters() if weight.is_floating_point()}
-    coarsest = max(torch.finfo(dtype).eps for dtype in dtypes)
-    # A model can be told to multiply its float32 with fewer digits.
-    backends = torch.backends.cuda, torch.backends.mkldnn
-    if any(backend.matmul.fp32_precision in ("tf32", "bf16") for backend in backends):
-        return max(coarsest, torch.finfo(torch.bfloat16).eps)
-    return coarsest
 
 
 def difference(found: Tensor, expected: Tensor) -> float:
@@ -64,10 +60,24 @@ def difference(found: Tensor, expected: Tensor) -> float:
     return (gap / scale.clamp(min=1e-30)).nan_to_num(torch.inf, torch.inf).item()
 
 
-def tolerances(model: nn.Module) -> tuple[float, float]:
-    """How far rounding alone may move a result: on inputs of one shape, and of different shapes."""
-    error = max(rounding(model), torch.finfo(torch.float32).eps)
-    return (16 * error, 256 * error) if error < 1e-4 else (error, 8 * error)
+class Tolerances(NamedTuple):
+    """How far rounding alone may move a sequence's results."""
+
+    same_work: float
+    """When other tokens only change places. The same work rounds the same way in any dtype."""
+    same_shape: float
+    """When other tokens change, which gives experts other numbers of tokens."""
+    any_shape: float
+
+
+def tolerances(model: nn.Module) -> Tolerances:
+    finest = torch.finfo(torch.float32).eps
+    dtypes = {weight.dtype for weight in model.parameters() if weight.is_floating_point()}
+    error = max(torch.finfo(dtype).eps for dtype in dtypes)
+    if error <= finest:
+        return Tolerances(16 * finest, 16 * finest, 256 * finest)
+    has_experts = any("expert" in name for name, _ in model.named_modules())
+    return Tolerances(16 * finest, error if has_experts else 16 * finest, 8 * error)
 
 
 def text_config(model: nn.Module) -> Any:

@@ -26,6 +26,8 @@ def mapped(function, truncate=None, **options):
     [
         (lambda ids: ids.as_tensor(), "padding would be stored"),
         (lambda ids: torch.ones(*ids.shape, 4).numpy().tolist(), "padding would be stored"),
+        (lambda ids: list(ids.numpy()), "padding would be stored"),
+        (lambda ids: ids[:, 1:], "padding would be stored"),
         (lambda ids: sort_batch_by_length(ids)[0].sum("word"), "another order"),
         (lambda ids: ids.flip("doc"), "another order"),
     ],
@@ -33,6 +35,13 @@ def mapped(function, truncate=None, **options):
 def test_fold_map_refuses_rows_that_do_not_line_up(function, message):
     with pytest.raises(ValueError, match=message):
         mapped(lambda batch: {"new": function(batch["ids"])})
+
+
+def test_features_may_be_as_many_as_the_longest_sample_has_leaves():
+    def features(batch, indices):
+        return {"new": torch.tensor(indices)[:, None].expand(-1, 3)}
+
+    assert mapped(features, with_indices=True)["new"][:] == [[0] * 3, [1] * 3, [2] * 3]
 
 
 def test_fold_map_takes_rows_whose_order_was_restored():
@@ -45,6 +54,10 @@ def test_fold_map_takes_rows_whose_order_was_restored():
 
 def test_fold_map_stores_no_cut_column_beside_a_whole_one():
     cut = {"word": slice(-2, None)}
+    with pytest.raises(ValueError, match="fewer items"):
+        mapped(lambda batch: {"new": batch["ids"].to_nested_lists()}, cut)
+    filtered = mapped(lambda b: {"new": b["ids"].filter(b["ids"] > 2)}, {"word": slice(9)})
+    assert filtered["new"][:] == [[], [3, 4], [5, 6]]
     with pytest.raises(ValueError, match="fewer items of 'word' than the column 'ids'"):
         mapped(lambda batch: {"new": batch["ids"] * 2}, cut)
     assert mapped(lambda batch: {**batch, "new": batch["ids"] * 2}, cut)[1] == {

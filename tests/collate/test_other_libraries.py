@@ -46,7 +46,13 @@ class Foreign:
 
 
 @pytest.mark.parametrize(
-    "form", [polars.Series, awkward.Array, lambda rows: Foreign(pa.array(rows))]
+    "form",
+    [
+        polars.Series,
+        awkward.Array,
+        lambda rows: Foreign(pa.array(rows)),
+        lambda rows: pd.Series(rows, dtype=pd.ArrowDtype(pa.list_(pa.int64()))),
+    ],
 )
 def test_nested_data_with_missing_values(form):
     assert F(form([[2**53 + 1, None], [3]]), missing=0).tolist() == [[2**53 + 1, 0], [3, 0]]
@@ -134,6 +140,7 @@ def test_each_format_gives_the_same_batch_in_any_order(kind, options):
         list,
         pa.Table.from_pylist,
         pd.DataFrame,
+        lambda rows: [row for _, row in pd.DataFrame(rows).iterrows()],
         lambda rows: ArrowDataset(pa.Table.from_pylist(rows))[:],
     ],
 )
@@ -155,7 +162,7 @@ def test_python_rows_may_all_lack_a_field_by_chance():
     collate = fold_collate(
         {"score": Field(("doc",), missing=-1), "tag": Field(("doc",), optional=True)}
     )
-    assert collate([{"ids": [1]}])["score"].tolist() == [-1]
+    assert collate([{"score2": 1}])["score"].tolist() == [-1]
     with pytest.raises(ValueError, match=r"tag\[0\] is absent"):
         collate([{"ids": [1]}, {"tag": 2}])
 

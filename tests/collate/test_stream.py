@@ -1,3 +1,5 @@
+from itertools import islice
+
 import datasets
 import numpy as np
 import pytest
@@ -67,3 +69,22 @@ def test_it_resumes_after_any_batch(source):
 def test_a_sample_that_is_too_long_is_named():
     with pytest.raises(ValueError, match="sample 27 has a length of 18"):
         numbers(TokenBudgetStream(ROWS, "ids", 17, buffer_size=10))
+
+
+@pytest.mark.parametrize("source", ["rows", "arrow"])
+@pytest.mark.parametrize("done", [0, 2, 12])
+def test_it_resumes_in_a_later_epoch(source, done):
+    def fresh(epoch=None):
+        stream = TokenBudgetStream(SOURCES[source](), "ids", 40, buffer_size=25)
+        if epoch:
+            stream.set_epoch(epoch)
+        return stream
+
+    stream, expected = fresh(2), numbers(fresh(2))
+    if done:
+        list(islice(stream, done))
+    resumed, later = fresh(), fresh()
+    for other in (resumed, later):
+        other.load_state_dict(stream.state_dict())
+    later.set_epoch(3)
+    assert numbers(resumed) == expected[done:] and numbers(later) == numbers(fresh(3))

@@ -147,6 +147,21 @@ def test_tuples_dicts_and_edits_in_place():
     assert torch.autograd.grad(result["a"].same.sum(), x)[0].tolist() == [[1, 0], [1, 0]]
 
 
+def test_the_result_is_a_copy():
+    weight = torch.ones(2, 2)
+    F([[1, 2], [3, 4]]).map_sequences(0, lambda values, mask: weight).add_(1)
+    assert weight.tolist() == [[1, 1], [1, 1]]
+
+
+def test_vmap():
+    x = F([[1.0, 2.0], [3.0]], (1,))
+
+    def sums(values):
+        return x.with_data(values).map_sequences(0, lambda v, mask: v.cumsum(1)).as_tensor()
+
+    assert torch.vmap(sums)(torch.ones(2, 3)).tolist() == [[1, 2, 1]] * 2
+
+
 def test_others_may_lack_a_dim_between():
     x = F([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
     other = F([[10, 20, 30], [40]], full_names=NAMES)

@@ -60,10 +60,13 @@ def test_it_matches_the_model_on_each_window(bert, case, data):
         torch.testing.assert_close(classes.refold(-1).as_tensor(), torch.stack(means))
 
 
-@pytest.mark.parametrize(("name", "calls"), [("bert", 1), ("convbert", 2)])
-def test_an_encoder_that_padding_would_change_gets_equal_lengths(name, calls):
-    encoder, ids, seen = TextEncoder(tiny.build(name), tiny.tokenizer()), F([[9], [8, 7], [9]]), []
-    encoder(ids, 0)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("name", "calls"), [("bert", 1), ("convbert", 2), ("nystromformer", 2)])
+def test_an_encoder_that_padding_would_change_gets_equal_lengths(name, calls, dtype):
+    encoder = TextEncoder(tiny.build(name).to(dtype), tiny.tokenizer())
+    ids, seen = F([[9], [8, 7], [9]]), []
+    with tiny.coarse_products():
+        encoder(ids, 0)
     encoder.model.register_forward_hook(lambda *_: seen.append(1))
     encoder(ids, 0)
     assert len(seen) == calls
@@ -110,6 +113,8 @@ def test_training_under(wrapper):
         (lambda e: e(F([[1.5]]), 0), "must hold integers"),
         (lambda e: e(F([[[9, 9]]], full_names=NAMES), 0), "one id for each leaf"),
         (lambda e: e(F([[3, 9, 2], [3, 2]]), 0), "add_special_tokens=False"),
+        (lambda e: [e(F([[9]]), 0, F([ids])) for ids in ([9], [3, 2])], "add_special_tokens=False"),
+        (lambda e: TextEncoder(e.model, tiny.tokenizer(), size=600), "positions for only 512"),
         (lambda e: e(F([[9], [8]]), 0, F([[9]])), "question needs one sequence for each item"),
         (lambda e: e(F([[9], [8]]), 0, F([[9], [9] * 5])), r"no room .* in x\[1\]"),
     ],

@@ -74,3 +74,23 @@ def test_a_probe_that_cannot_run_is_a_refusal():
         Pack("input_ids", torch.nn.Linear(1, 1))
     with pytest.raises(ValueError, match="finds causal, mask and first_position itself"):
         Pack("input_ids", tiny.build("llama"), mask=True)
+
+
+@pytest.mark.parametrize("name", ["bloom", "jamba", "falcon_h1"])
+def test_coarse_rounding_hides_no_leak(name):
+    model = tiny.build(name, AutoModelForCausalLM)
+    with tiny.coarse_products(), pytest.raises(ValueError, match="would mix"):
+        Pack("input_ids", model)
+    with pytest.raises(ValueError, match="would mix"):
+        Pack("input_ids", model.bfloat16())
+
+
+@pytest.mark.parametrize("name", ["llama", "mixtral"])
+def test_coarse_rounding_is_no_leak(name):
+    assert Pack("input_ids", tiny.build(name, AutoModelForCausalLM).bfloat16()).shifts_labels
+
+
+def test_a_wrapped_model_still_shifts_its_labels():
+    model = torch.compile(tiny.build("llama", AutoModelForCausalLM), backend="eager")
+    with torch.compiler.set_stance("force_eager"):
+        assert packed(model, SEQUENCES)["labels"].tolist() == [[-100, 16, 17, -100]]

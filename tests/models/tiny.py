@@ -1,6 +1,7 @@
 """Tiny models with random weights, for any model type of transformers, and a tokenizer for them."""
 
 import inspect
+from contextlib import contextmanager
 
 import torch
 import transformers
@@ -120,3 +121,13 @@ def tokenizer():
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, cls_token="[CLS]", sep_token="[SEP]", pad_token="[PAD]"
     )
+
+
+@contextmanager
+def coarse_products():
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")

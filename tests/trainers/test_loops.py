@@ -8,7 +8,7 @@ from accelerate.state import GradientState
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from foldedtensor import Batch, fold_collate
+from foldedtensor import Batch, as_folded_tensor, fold_collate
 from foldedtensor.collate import ArrowDataset, TokenBudgetSampler
 
 from . import tagger
@@ -66,6 +66,19 @@ def test_accelerate_gathers_flat_fields_whole(collate, placed, workers):
         for rows, result in zip(found, results, strict=True):
             rows += list(accelerator.gather_for_metrics(result))
     assert found == [tagger.LABELS] * 3 + [[0.5] * 11]
+
+
+@pytest.mark.parametrize(
+    "collate",
+    [
+        lambda rows: fold_collate(data_dims=(1,))(rows).as_tensor(),
+        lambda rows: as_folded_tensor(rows, (1,)),
+    ],
+)
+def test_leaves_are_not_taken_for_a_repeated_loss(collate):
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(DataLoader([[1.0]] * 4 + [[1.0] * 4], 4, collate_fn=collate))
+    assert [len(accelerator.gather_for_metrics(batch)) for batch in loader] == [4, 4]
 
 
 @pytest.mark.parametrize("dispatch", [False, True])

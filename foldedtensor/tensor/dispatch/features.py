@@ -34,17 +34,18 @@ def are_features(tensor: Carrier, axes: Any, added: int = 0) -> bool:
     return len(listed) > 0 and all(is_integer(axis) and axis % ndim >= first for axis in listed)
 
 
-def when(condition: Condition, same_values: bool = False) -> Rule:
+def when(condition: Condition, same_values: bool = False, picks: bool = False) -> Rule:
     """The result follows the first operand if that is folded and meets the condition.
 
-    With `same_values`, it only moves or picks values, and so keeps the pad value.
+    With `same_values`, it only moves values, and so keeps the traits. With `picks`, it chooses
+    among them, and only integers do.
     """
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
         first = subject(args, kwargs)
         if isinstance(first, Carrier) and condition(first, args, kwargs):
-            traits = rearranged(traits_of(first)) if same_values else NO_TRAITS
-            return follow(first, func, args, kwargs, traits)
+            traits = rearranged(traits_of(first)) if same_values or picks else NO_TRAITS
+            return follow(first, func, args, kwargs, traits, picks)
         return unknown(func, args, kwargs)
 
     return rule
@@ -148,7 +149,7 @@ def expand_as(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return _expand(func, args, kwargs)
 
 
-_reduce_extreme = when(axis(1))
+_reduce_extreme = when(axis(1), picks=True)
 
 
 def extreme(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...layout.padding import IGNORED
 from ...ops.agree import require_same_leaves
 from ..carrier import NO_TRAITS, Carrier, Traits, adopt, disown, layout_of, picked, traits_of
 
@@ -34,6 +36,14 @@ def subject(args: Args, kwargs: Kwargs) -> Any:
     return argument(args, kwargs, 0, "input", "tensor", "query", "x", "x1", "input1")
 
 
+def calling_module() -> str:
+    """The name of the module whose call is being dispatched."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("foldedtensor"):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "")
+
+
 def is_integer(value: Any) -> bool:
     return type(value) is int or isinstance(value, np.integer)
 
@@ -56,7 +66,10 @@ def paired(operands: Iterable[Any]) -> Carrier | None:
 
 
 def inherited(leader: Carrier, operands: Iterable[Any]) -> Traits:
-    """The leader's traits, with the first pad value and origin that an operand of its dims has."""
+    """The leader's traits, with the first pad value and origin that an operand of its dims has.
+
+    The pad value of labels wins over any other, which could be a class.
+    """
     traits, layout = traits_of(leader), layout_of(leader)
     for operand in operands:
         if operand is not leader and isinstance(operand, Carrier):
@@ -65,7 +78,8 @@ def inherited(leader: Carrier, operands: Iterable[Any]) -> Traits:
                 counted = traits.counted_in
                 if counted is None and layout_of(operand).full_names == layout.full_names:
                     counted = own.counted_in
-                traits = Traits(traits.pad_value or own.pad_value, counted, traits.feature_names)
+                pad = IGNORED if own.pad_value == IGNORED else traits.pad_value or own.pad_value
+                traits = Traits(pad, counted, traits.feature_names)
     return traits
 
 
@@ -116,8 +130,12 @@ def follow(
         first = subject(args, kwargs)
         return first if result is first else _like(leader, result, traits, picks)
     if isinstance(result, tuple | list):
+        # Where values are picked, their indices follow them, and are other numbers.
         items = [
-            _like(leader, item, traits, picks) if type(item) is Tensor else item for item in result
+            _like(leader, item, NO_TRAITS if picks and at else traits, picks)
+            if type(item) is Tensor
+            else item
+            for at, item in enumerate(result)
         ]
         if is_dynamo_compiling():
             return type(result)(items)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from ..carrier import NO_TRAITS, Carrier, rearranged, traits_of
-from .follow import Args, Function, Kwargs, argument, axes_of, follow, is_integer
+from ..carrier import NO_TRAITS, Carrier, layout_of, rearranged, traits_of
+from .follow import Args, Function, Kwargs, argument, axes_of, calling_module, follow, is_integer
 from .leafwise import broadcast_leader, require_outer_axes
 
 
@@ -62,9 +63,20 @@ def _leader(tensor: Tensor, index: Any) -> Carrier | None:
     return tensor if isinstance(tensor, Carrier) and _spares_dims(tensor, items) else None
 
 
+def _is_cut_by_accelerate(tensor: Any) -> bool:
+    """`gather_for_metrics` keeps as many rows as the last batch has samples, whoever collated it.
+
+    A gather across ranks gives a plain tensor, so a folded one has no repeats to drop.
+    """
+    is_flat = isinstance(tensor, Carrier) and layout_of(tensor).data_dims[0] > 0
+    return is_flat and not is_dynamo_compiling() and calling_module() == "accelerate.accelerator"
+
+
 def get_item(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(args[1], dict):
         return args[0]._slice(args[1])
+    if type(args[1]) is slice and _is_cut_by_accelerate(args[0]):
+        return args[0]
     leader = _leader(args[0], args[1])
     if leader is None:
         return func(*args)

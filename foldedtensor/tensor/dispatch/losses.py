@@ -93,8 +93,10 @@ def of_rows(func: Function, args: Args, kwargs: Kwargs) -> Any:
         )
 
     def leaves(key: Any, tensor: Tensor) -> Tensor:
-        has_dims = key != "weight" or tensor.ndim == args[0].ndim
-        return leaves_of(tensor, layout) if has_dims else tensor
+        # The signs of a cosine loss have no features. All other operands broadcast.
+        is_sign = key == 2 and "margin" in kwargs and "swap" not in kwargs
+        tensor = tensor[(None,) * (args[0].ndim - is_sign - tensor.ndim)]
+        return leaves_of(tensor.expand(*layout.shape, *tensor.shape[axes_of(leader) :]), layout)
 
     return _on_leaves(func, args, kwargs, leaves)
 
@@ -109,11 +111,11 @@ def of_classes(func: Function, args: Args, kwargs: Kwargs) -> Any:
     scores, target = subject(args, kwargs), argument(args, kwargs, 1, "target")
     if isinstance(scores, Carrier) and isinstance(target, Carrier):
         require_outer_axes(scores, target)
-        if axes_of(target) > 1:
+        if axes_of(target) > 1 and scores.ndim > 2:
             raise _dim_for_classes(layout_of(scores), layout_of(target))
     if isinstance(scores, Carrier) and axes_of(scores) > 1:
-        scores = _without_padded_classes(scores, target, kwargs)
-        args = (scores, *args[1:])
+        scores, target = _without_padded_classes(scores, target, kwargs)
+        args = (scores, target, *args[2:])
     if isinstance(target, Carrier) and scores.ndim == target.ndim + 1:
         leader = target
     elif isinstance(scores, Carrier):
@@ -132,16 +134,28 @@ def of_classes(func: Function, args: Args, kwargs: Kwargs) -> Any:
     return _on_leaves(func, args, kwargs, leaves)
 
 
-def _without_padded_classes(scores: Carrier, target: Tensor, kwargs: Kwargs) -> Tensor:
-    """The scores of a loss that chooses one leaf of each row. Their padding gets no probability."""
+def _without_padded_classes(
+    scores: Carrier, target: Tensor, kwargs: Kwargs
+) -> tuple[Tensor, Tensor]:
+    """The operands of a loss that chooses one leaf of each row. Padding gets no probability."""
     data, layout, _ = parts(scores)
-    if data.ndim > 2:
+    if axes_of(scores) > 2 or (data.ndim > 2 and target.shape == layout.shape):
         raise _dim_for_classes(layout, layout_of(target) if isinstance(target, Carrier) else layout)
     if not layout.may_pad:
-        return data
-    if target.ndim > 1 or kwargs.get("label_smoothing") or "margin" in kwargs:
+        return data, target
+    label = layout.label(layout.data_dims[-1])
+    if kwargs.get("label_smoothing") or "margin" in kwargs:
         raise ValueError(
-            f"this loss would count the padding of {layout.label(layout.data_dims[-1])} among its "
-            "classes; write it with log_softmax by name"
+            f"this loss would count the padding of {label} among its classes; write it with "
+            "log_softmax by name"
         )
-    return refold(data, layout, layout.refolded(None, "right"), -torch.inf)
+    if target.ndim == data.ndim:
+        # These probabilities multiply the scores, and 0 times an infinity is NaN.
+        lowest = torch.finfo(data.dtype).min / 2
+        return refold(data, layout, layout, lowest), refold(_plain(target), layout, layout, 0)
+    if layout.padding.side == "left":
+        raise ValueError(
+            f"with {label} padded on the left, a target may or may not count it; refold with "
+            "padding_side='right' if it does not, and pass as_tensor() if it does"
+        )
+    return refold(data, layout, layout, -torch.inf), target

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,7 +9,17 @@ from torch.compiler import is_dynamo_compiling
 
 from ..carrier import Carrier, layout_of
 from .features import axis, has_features, view
-from .follow import Args, Function, Kwargs, argument, follow, paired, subject, unknown
+from .follow import (
+    Args,
+    Function,
+    Kwargs,
+    argument,
+    calling_module,
+    follow,
+    paired,
+    subject,
+    unknown,
+)
 
 
 def _refuse_joined(tensor: Any, layer: str) -> None:
@@ -63,10 +72,7 @@ _adds_a_feature_axis = view(axis(1, added=1))
 
 def unsqueeze(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """An RNN with `batch_first` puts an axis in front of a lone sequence, which makes it plain."""
-    if len(args) == 2 and type(args[1]) is int and args[1] == 0 and not is_dynamo_compiling():
-        frame: Any = sys._getframe(1)
-        while frame.f_globals.get("__name__", "").startswith("foldedtensor"):
-            frame = frame.f_back
-        if frame.f_globals.get("__name__") == nn.RNNBase.__module__ and args[0].ndim == 2:
-            _refuse_joined(args[0], "an RNN")
+    is_in_front = len(args) == 2 and type(args[1]) is int and args[1] == 0 and args[0].ndim == 2
+    if is_in_front and not is_dynamo_compiling() and calling_module() == nn.RNNBase.__module__:
+        _refuse_joined(args[0], "an RNN")
     return _adds_a_feature_axis(func, args, kwargs)

@@ -58,8 +58,8 @@ _LOSSES_OF_ROWS = """
     triplet_margin_with_distance_loss
 """
 _ALONG_FIRST_ARGUMENT = """
-    all amax amin aminmax any argmax argmin count_nonzero cummax cummin cumprod cumsum
-    index_fill log_softmax logcumsumexp logsumexp mean median nanmean nanmedian
+    all aminmax any argmax argmin count_nonzero cumprod cumsum
+    log_softmax logcumsumexp logsumexp mean nanmean
     nansum prod softmax softmin std std_mean sum var var_mean
 """
 
@@ -103,11 +103,13 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     ("dstack", features.joins(added=1, default=2)),
     ("max min", features.extreme),
     (_ALONG_FIRST_ARGUMENT, when(axis(1))),
-    ("argsort glu mode sort", when(axis(1, default=-1))),
+    ("amax amin cummax cummin index_fill median nanmedian", when(axis(1), picks=True)),
+    ("argsort glu", when(axis(1, default=-1))),
+    ("mode sort", when(axis(1, default=-1), picks=True)),
     ("index_select narrow select unbind unflatten", view(axis(1))),
     ("chunk repeat_interleave split split_with_sizes tensor_split", view(axis(2))),
     ("norm", when(axis(2))),
-    ("kthvalue topk", when(axis(2, default=-1))),
+    ("kthvalue topk", when(axis(2, default=-1), picks=True)),
     ("diff", when(and_paired(axis(2, default=-1)))),
     ("cross", when(and_paired(axis(2)))),
     ("normalize", when(axis(2, default=1))),

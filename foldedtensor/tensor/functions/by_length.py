@@ -28,9 +28,8 @@ def inverse(order: Tensor) -> Tensor:
 
 def reorder_batch(tensor: FoldedTensor, order: Tensor) -> FoldedTensor:
     """The outermost items in this order, padded on the right."""
-    return take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True))).refold(
-        padding_side="right"
-    )
+    ordered = take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True)))
+    return ordered if ordered.padding_side == "right" else ordered.refold(padding_side="right")
 
 
 def sort_batch_by_length(
