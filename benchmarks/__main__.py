@@ -13,6 +13,7 @@ from . import report
 from .harness import COPY, OLD, OURS, disagreeing, race
 
 SWEEPS = ("load", "collate", "preparing", "layouts", "pooling", "named", "selection", "vectors")
+SWEEPS += ("deriving", "raw_text", "records")
 MODELS = ("encoders", "attention")
 """The tables that are made for each number of threads. The others use the first."""
 TABLES = (*MODELS, "packing", "epoch", "step", "overhead", "memory")

@@ -14,7 +14,7 @@ PAGE = Path(__file__).with_suffix(".md")
 SECTIONS = {
     "Building": "as_folded_tensor FoldedTensor FoldedTensorLayout Summary Windows",
     "Functions": "cat align_tensors sort_batch_by_length",
-    "Running models": "TextEncoder attention",
+    "Running models": "TextEncoder attention export",
     "Vectors": "flatten_tensors unflatten_tensors flat_dot",
     "Collating": "fold_collate Field Spans Batch tokenize_words",
     "Transforms": "Refold Pool PoolSpans SortByLength Pack",

@@ -20,6 +20,7 @@ from .collate import (
 from .layout.layout import FoldedTensorLayout
 from .models.attention import attention
 from .models.encoder import TextEncoder
+from .models.exporting import export
 from .tensor.build import as_folded_tensor
 from .tensor.folded import FoldedTensor
 from .tensor.functions.by_length import sort_batch_by_length
@@ -51,6 +52,7 @@ __all__ = [
     "as_folded_tensor",
     "attention",
     "cat",
+    "export",
     "flat_dot",
     "flatten_tensors",
     "fold_collate",

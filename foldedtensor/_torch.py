@@ -1,4 +1,7 @@
-"""Hooks into torch's compiler that have no public name, each with its reason."""
+"""Every private name of torch that the package uses, each with its reason.
+
+The names that only compiling needs are looked up so that importing works without them.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,91 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad
+from torch.utils import _pytree
+from torch.utils.dlpack import to_dlpack
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+pytree = _pytree
+"""torch has no public way to register a container of tensors."""
+
+without_dispatch = torch._C.DisableTorchFunctionSubclass
+"""The context in which torch itself runs `__torch_function__`."""
+
+assert_async = torch._assert_async
+"""Checks a value without waiting for its device, and also inside a graph."""
+
+assume = torch._check
+"""Tells a compiler a fact about sizes, which it then checks when the graph runs."""
+
+parse_to = torch._C._nn._parse_to
+"""Reads the arguments of `to`, as `Module.to` does."""
+
+new_shared_storage = torch.UntypedStorage._new_shared
+"""`share_memory_` would first need a storage of that size to copy."""
+
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
+is_transforming = torch._C._are_functorch_transforms_active
+"""Modes and `torch.func` must see each operation, and C++ kernels are hidden from them."""
+
+is_zero_tensor = torch._C.TensorBase._is_zerotensor
+"""Autograd may pass a gradient of zeros that has no memory."""
+
+FOR_THE_EXTENSION = (
+    to_dlpack,
+    Tensor.is_neg,
+    Tensor.is_conj,
+    is_zero_tensor,
+    Tensor.untyped_storage,
+    Tensor.storage_offset,
+    torch.UntypedStorage.nbytes,
+)
+"""What `csrc/python/dlpack.cpp` calls to borrow a tensor's memory."""
+
+
+def is_forward_mode() -> bool:
+    """Whether tensors may have tangents. The public way asks each tensor, at a higher cost."""
+    return forward_ad._current_level >= 0
+
+
+def is_making_fx() -> bool:
+    """The public `get_proxy_mode` would import the compiler."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def edits_of(tensor: Tensor) -> int:
+    """A number that rises with each edit in place."""
+    return tensor._version
+
+
+def tracked(function: type[Function]) -> Callable[..., Any]:
+    """`function.apply`, less its support for `torch.func`, which takes longer than a kernel."""
+    return super(Function, function).apply  # type: ignore[misc]
+
+
+def reshaped(fresh: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A view of a tensor that nothing else uses. Autograd restricts edits of ordinary views."""
+    return torch.ops.aten._unsafe_view.default(fresh, shape)
+
+
+def bag_dots(rows: Tensor, table: Tensor, index: Tensor, offsets: Tensor, owners: Tensor) -> Tensor:
+    """The gradient of `embedding_bag`'s weights, which autograd gives only after a forward pass."""
+    backward = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
+    return backward(rows, table, index, offsets, owners, 0)
+
+
+_lost_hooks: list[AttributeError] = []
+
 
 def _set_strategy(function: _Function, for_callees: str) -> _Function:
-    frames: Any = torch._C._dynamo.eval_frame
-    actions = frames._FrameAction.SKIP, getattr(frames._FrameAction, for_callees)
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*actions))
+    try:
+        frames: Any = torch._C._dynamo.eval_frame
+        actions = frames._FrameAction.SKIP, getattr(frames._FrameAction, for_callees)
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*actions))
+    except AttributeError as error:
+        _lost_hooks.append(error)
     return function
 
 
@@ -36,10 +116,32 @@ def constant_when_compiled(function: _Function) -> _Function:
     return function
 
 
+def admit_to_graphs(subclass: type) -> None:
+    """A check on a graph's first run fails on any input whose class torch has not listed."""
+    from torch._functorch._aot_autograd import runtime_wrappers
+
+    if _lost_hooks:
+        raise RuntimeError(
+            f"this release of foldedtensor cannot be compiled with torch {torch.__version__}, "
+            f"which lacks a hook that it needs: {_lost_hooks[0]}"
+        )
+    if subclass not in runtime_wrappers.HANDLED_TYPES:
+        runtime_wrappers.HANDLED_TYPES += (subclass,)  # type: ignore[assignment]
+
+
+DYNAMIC_AXES = "_dynamo_weak_dynamic_indices"
+"""The attribute in which the compiler looks for the axes of a tensor whose sizes will change."""
+
+
 @constant_when_compiled
-def graph_may_break() -> bool:
-    """Whether the compiler that is tracing the caller was started without `fullgraph=True`."""
+def _graph_may_break() -> bool:
     from torch._dynamo.symbolic_convert import InstructionTranslator
 
     tracer = InstructionTranslator.current_tx()
     return not (tracer.one_graph or tracer.error_on_graph_break)
+
+
+def break_graph_if_allowed() -> None:
+    """Ends the graph that is being traced, unless it was started with `fullgraph=True`."""
+    if _graph_may_break():
+        torch._dynamo.graph_break()

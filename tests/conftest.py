@@ -30,11 +30,10 @@ def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=["native", "device", "traced"])
 def backend(request, monkeypatch):
-    """Runs a test on the C++ kernels, then on the torch operations that other devices use."""
-    if request.param == "portable":
-        monkeypatch.setattr(kernels, "native", kernels.portable)
+    """Runs a test on the C++ kernels, and then on each backend that is made of torch operations."""
+    monkeypatch.setattr(kernels, "ON_CPU", getattr(kernels, request.param))
     return request.param
 
 

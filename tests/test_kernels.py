@@ -57,13 +57,15 @@ def outcomes(x, spans):
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int64, torch.int32, torch.int16], ids=str)
 @pytest.mark.parametrize(("width", "data_dims"), [(1, (2,)), (3, (0, 1, 2)), (149, (1, 2))])
-def test_both_backends_agree(vectors, set_threads, monkeypatch, dtype, width, data_dims):
+def test_the_backends_agree(vectors, set_threads, monkeypatch, dtype, width, data_dims):
+    other = "traced" if vectors == "DEFAULT" else "device"
     set_threads(2)
     x, spans = make(width, dtype, data_dims)
+    expected = outcomes(x, spans)
+    monkeypatch.setattr(kernels, "ON_CPU", getattr(kernels, other))
     found = outcomes(x, spans)
-    monkeypatch.setattr(kernels, "native", kernels.portable)
     tolerance = {2: 4e-2, 4: 1e-3, 8: 1e-9}[dtype.itemsize] if dtype in FLOATS else 1e-4
-    torch.testing.assert_close(found, outcomes(x, spans), rtol=tolerance, atol=10 * tolerance)
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=10 * tolerance)
 
 
 @pytest.mark.parametrize("width", [1, 149])

@@ -132,6 +132,16 @@ Ranges Ranges::edges(bool last) const {
   return {std::move(from), std::move(to), leaves_};
 }
 
+Ranges Ranges::singles() const {
+  Offsets from(total_), to(total_);
+  for (Index i = 0, member = 0; i < count_; ++i) {
+    for (Index leaf = begins()[i]; leaf < ends()[i]; ++leaf, ++member) {
+      from[member] = leaf, to[member] = leaf + 1;
+    }
+  }
+  return {std::move(from), std::move(to), leaves_};
+}
+
 SharedOffsets Ranges::members() const {
   if (is_partition()) return begins_;
   auto offsets = std::make_shared<Offsets>(count_ + 1);

@@ -23,6 +23,9 @@ class Ranges {
   // Only the first, or the last, leaf of each range.
   Ranges edges(bool last) const;
 
+  // One range for each member, which holds that leaf alone.
+  Ranges singles() const;
+
   // The same ranges over their members, which they partition.
   Ranges packed() const { return {members(), total_}; }
 

@@ -45,15 +45,8 @@ struct Torch {
 const Torch& torch() {
   PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<Torch> functions;
   const auto import = [] {
-    const auto core = py::module_::import("torch._C");
-    const py::object tensor = core.attr("TensorBase");
-    return Torch{core.attr("_to_dlpack"),
-                 tensor.attr("is_neg"),
-                 tensor.attr("is_conj"),
-                 tensor.attr("_is_zerotensor"),
-                 tensor.attr("untyped_storage"),
-                 tensor.attr("storage_offset"),
-                 core.attr("StorageBase").attr("nbytes")};
+    const py::tuple found = py::module_::import("foldedtensor._torch").attr("FOR_THE_EXTENSION");
+    return Torch{found[0], found[1], found[2], found[3], found[4], found[5], found[6]};
   };
   return functions.call_once_and_store_result(import).get_stored();
 }

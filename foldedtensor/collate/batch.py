@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from .._torch import parse_to, pytree
 from ..layout.dims import Dim, as_dims
+from ..models.plain import to_tensors
 from ..stored import VERSION, check_version, require
 from ..tensor.folded import FoldedTensor
+from .moving import moved_together
 from .trainers import guard_against_cuts
 
 
@@ -26,18 +28,41 @@ class Batch(dict[Any, Any]):
     __slots__ = ()
 
     def to(self, *args: Any, **kwargs: Any) -> Batch:
-        """Like `Module.to`: every tensor moves, and a float dtype casts only the floats."""
-        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **kwargs)
+        """Like `Module.to`: every tensor moves, and a float dtype casts only the floats.
+
+        The fields that have one dtype leave the host in one transfer, unless they are large.
+        """
+        device, dtype, non_blocking, _ = parse_to(*args, **kwargs)
         if dtype is not None and not dtype.is_floating_point:
             raise ValueError(f"Batch.to casts floats to other floats, not to {dtype}")
         guard_against_cuts(self)
-        return self._map(
-            lambda x: x.to(device, dtype if x.is_floating_point() else None, non_blocking)
+        moved = (
+            {} if device is None or device.type == "cpu" else moved_together(self, device, dtype)
         )
 
+        def move(tensor: Tensor) -> Tensor:
+            if id(tensor) in moved:
+                return moved[id(tensor)]
+            return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking)
+
+        return self._map(move)
+
     def pin_memory(self) -> Batch:
-        """Pins every tensor and its lengths. `DataLoader(pin_memory=True)` calls it."""
+        """Pins every tensor. `DataLoader(pin_memory=True)` calls it."""
         return self._map(lambda tensor: tensor.pin_memory())
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        """The plain tensors that a program from `export` takes.
+
+        A folded field gives its leaves along one axis. Each dim but the outermost gives its
+        lengths, under a key that names the dims down to it. Fields that are not tensors are
+        left out.
+
+        >>> batch = fold_collate(full_names=("doc", "word"))([{"ids": [1, 2]}, {"ids": [3]}])
+        >>> batch.to_tensors()
+        {'ids': tensor([1, 2, 3]), 'lengths:doc.word': tensor([2, 1])}
+        """
+        return to_tensors(self)
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Batch:
         def apply(value: Any) -> Any:

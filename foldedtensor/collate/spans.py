@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import native
+from ..kernels import span_ranges
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
 from ..ops.origin import shared_names
@@ -69,5 +69,5 @@ def check_spans(
     spans = SpanBounds(
         bounds, link.over, link.parent, structures[link.spans], link.own_parent, name
     )
-    native.span_ranges(counted_layout(link, columns, structures), spans, bounds.device)
+    span_ranges(counted_layout(link, columns, structures), spans)
     return bounds

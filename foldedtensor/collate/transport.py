@@ -21,6 +21,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import get_worker_info
 
+from .._torch import new_shared_storage
 from ..layout.dtypes import CODES
 from ..tensor.folded import FoldedTensor
 from .batch import Batch
@@ -85,7 +86,7 @@ def _parcel(value: Any) -> Any:
     if total > INLINE_BYTES:
         # Without shared memory or file descriptors to spare, the pipe is slower but still works.
         with suppress(RuntimeError, OSError):
-            storage = torch.UntypedStorage._new_shared(total)
+            storage = new_shared_storage(total)
             shared = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
             np.concatenate(pieces, out=shared.numpy())
             return _receive_shared, (bytes(ForkingPickler.dumps(shared)), size)

@@ -11,6 +11,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Integers
 
+CPU_CALL = 64
+"""What one more call of torch's attention costs on the CPU, as a number of padded cells."""
+
 
 class Attending(NamedTuple):
     """The tensors that go with it have the feature axes (heads, width)."""

@@ -8,6 +8,8 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from .._torch import assert_async
+
 
 def is_whole(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
@@ -38,7 +40,7 @@ def cast_exactly(values: Tensor, dtype: torch.dtype) -> Tensor:
     cast = values.to(dtype)
     if values.dtype != dtype and (is_whole(values.dtype) or is_whole(dtype)):
         back = (cast.real if cast.is_complex() else cast).to(values.dtype)
-        torch._assert_async((back == values).all(), f"a value does not fit in {dtype}")
+        assert_async((back == values).all(), f"a value does not fit in {dtype}")
     return cast
 
 
@@ -53,6 +55,4 @@ def promoted(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def require_unwrapped(result: Tensor, approximate: Tensor) -> None:
     """An int64 sum that wrapped around is a multiple of 2**64 away from its float estimate."""
-    torch._assert_async(
-        ((approximate - result).abs() < 2.0**63).all(), "a sum does not fit in int64"
-    )
+    assert_async(((approximate - result).abs() < 2.0**63).all(), "a sum does not fit in int64")

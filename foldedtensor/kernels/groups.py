@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from .. import _C
-from .._torch import never_compiled_alone
+from .._torch import is_transforming, never_compiled_alone
 from ..layout.devices import send
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number, encode_pad_value
@@ -36,7 +38,7 @@ def made_up_leaf(like: Tensor) -> int:
 class Groups:
     """A plan for the items of `dim`. It serves any tensor with as many of them.
 
-    `splice` is that of a backend. A sequence whose planned length is 0 gets no row.
+    `splice` is `kernels.splice`. A sequence whose planned length is 0 gets no row.
     """
 
     def __init__(
@@ -49,6 +51,8 @@ class Groups:
     ):
         self._splice, self._core = splice, _C.Groups(lengths, cost, calls, pad)
         self._has_leaves = bool(lengths.any())
+        # A device keeps its plan for as long as the same picks are used.
+        self._cut, self._merge = cache(self._core.cut), cache(self._core.merge)
 
     @never_compiled_alone
     def rows(self, data: Tensor, layout: Layout, dim: int, pad: Number) -> list[Tensor]:
@@ -59,22 +63,21 @@ class Groups:
             (self._core.fillers(core, dim), *features),
             pad if self._has_leaves else made_up_leaf(data),
         )
-        picks = self._core.cut(core, dim)
+        picks = self._cut(core, dim)
         flat = Layout(Structure(picks.structure(), 1), (0,))
         return self._split(self._splice((data, filler), (layout, None), picks, flat, 0), core, dim)
 
     @never_compiled_alone
     def masks(self, layout: Layout, dim: int, device: torch.device) -> list[Tensor]:
         core = layout.structure.core
-        cells = torch._C._from_dlpack(self._core.mask(core, dim))
+        cells = from_dlpack(self._core.mask(core, dim))
         return self._split(send(cells, device), core, dim)
 
     def _split(self, cells: Tensor, core: _C.Structure, dim: int) -> list[Tensor]:
         shapes = self._core.shapes(core, dim)
         # Autograd would refuse edits in place to the results of `split`. Nothing edits `cells`.
         # `torch.func` has no rule for the unsafe form.
-        is_transformed = torch._C._are_functorch_transforms_active()
-        split = cells.split_with_sizes if is_transformed else cells.unsafe_split_with_sizes
+        split = cells.split_with_sizes if is_transforming() else cells.unsafe_split_with_sizes
         groups = split([rows * width for rows, width in shapes])
         return [group.unflatten(0, shape) for group, shape in zip(groups, shapes, strict=True)]
 
@@ -84,7 +87,7 @@ class Groups:
         core, cells = layout.structure.core, [group.flatten(0, 1) for group in rows]
         if self._core.leaves_some_out(core, dim):
             cells.append(cells[0].new_zeros(self._core.fillers(core, dim), *cells[0].shape[1:]))
-        return self._splice(cells, [None] * len(cells), self._core.merge(core, dim), layout, 0)
+        return self._splice(cells, [None] * len(cells), self._merge(core, dim), layout, 0)
 
 
 class EvenGroup(Groups):

@@ -20,3 +20,5 @@ class SpanBounds(NamedTuple):
     own_parent: int = ROOT
     """The number of `parent` in `structure`."""
     name: str = "spans"
+    identity: object = None
+    """If the bounds can never change, an object that stands for them in the keys of plans."""

@@ -1,21 +1,44 @@
-"""Offsets and indices for the device that needs them."""
+"""Sending tensors from the host to the device that needs them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-for_training = partial(torch._C._InferenceMode, False)
-"""The context for making a tensor to cache: one made in inference mode could not train later."""
+CPU = torch.device("cpu")
+_ALIGNMENT = 256
+
+for_training = partial(torch.inference_mode, False)
+"""The context for making a tensor to keep: one made in inference mode could not train later."""
 
 
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Does not wait where that is safe, which torch promises only from the host to CUDA."""
-    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Moves a tensor. From the host to CUDA it goes through pinned memory, so nothing waits."""
+    if device.type != "cuda" or not tensor.is_cpu or is_dynamo_compiling():
+        return tensor.to(device)
+    # The copy is our own, so the caller may edit its tensor while the transfer goes on.
+    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU, pin_memory=True)
+    return pinned.copy_(tensor).to(device, non_blocking=True)
 
 
-def as_torch(values: Any) -> torch.Tensor:
+def send_together(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """Moves tensors of one dtype from the host in one transfer. They must need no gradient."""
+    if device.type == "cpu":
+        return list(tensors)
+    # Each starts on a boundary, as a tensor of its own would, since some kernels rely on that.
+    gap, parts = tensors[0].new_zeros(_ALIGNMENT // tensors[0].itemsize), []
+    for tensor in tensors:
+        parts += [tensor.flatten(), gap[: -tensor.numel() % len(gap)]]
+    # With the safe split, an edit of one piece would count as an edit of them all.
+    pieces = send(torch.cat(parts), device).unsafe_split_with_sizes(list(map(len, parts)))
+    return [piece.view(x.shape) for piece, x in zip(pieces[::2], tensors, strict=True)]
+
+
+def as_torch(values: Any) -> Tensor:
     """A tensor stays where it is, and a list goes to the CPU, whatever the default device is."""
-    return values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device="cpu")
+    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")

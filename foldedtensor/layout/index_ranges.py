@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _from_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from .. import _C
 from .structure import as_integers
@@ -34,9 +34,9 @@ def make_indices_ranges(
     bounds = np.array(coordinates).reshape(2, len(dims), coordinates[0].size)
     ranges = _C.Ranges.of_coordinates(geometry[0], dims, bounds[0], bounds[1])
     results = (
-        _from_dlpack(ranges.positions(geometry)),
+        from_dlpack(ranges.positions(geometry)),
         torch.from_numpy(ranges.members()[:-1].reshape(coordinates[0].shape)),
-        _from_dlpack(ranges.owners()),
+        from_dlpack(ranges.owners()),
     )
     like = begins[0]
     if return_tensors is None:

@@ -11,6 +11,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from .. import _C
+from .._torch import assume
 from .dims import (
     Dim,
     Names,
@@ -44,7 +45,6 @@ class FoldedTensorLayout(Sequence[list[int]]):
         "exported_offsets",
         "full_names",
         "padding",
-        "positions",
         "structure",
     )
 
@@ -77,8 +77,6 @@ class FoldedTensorLayout(Sequence[list[int]]):
         self.full_names = full_names
         self.padding = padding
         self._geometry: _C.Geometry | None = None
-        # The last indexer that was computed with torch; never handed to users.
-        self.positions: torch.Tensor | None = None
         # The offsets last given to torch.nested, which pairs tensors only if theirs are one object.
         self.exported_offsets: tuple[int, torch.Tensor] | None = None
 
@@ -113,7 +111,9 @@ class FoldedTensorLayout(Sequence[list[int]]):
         shape = [longest[0], *[(n + multiple - 1) // multiple * multiple for n in longest[1:]]]
         for axis, dim in enumerate(self.data_dims):
             if dim in fixed:
-                if fixed[dim] < longest[axis]:
+                if is_dynamo_compiling():
+                    assume(longest[axis] <= fixed[dim])
+                elif fixed[dim] < longest[axis]:
                     raise ValueError(
                         f"pad_to gives {self.label(dim)} a width of {fixed[dim]}, "
                         f"but its longest row has {longest[axis]} items"

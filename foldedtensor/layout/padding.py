@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
+from torch.utils.dlpack import from_dlpack
 
 from .. import _C
 from .._torch import constant_when_compiled
@@ -78,7 +79,7 @@ def _encode(value: Number, dtype: torch.dtype) -> bytes:
     except ValueError as error:
         message = str(error).replace("[0]", "", 1)
         raise ValueError(f"{message}; pass another pad_value or dtype") from None
-    return torch._C._from_dlpack(capsule).view(torch.uint8).numpy().tobytes()
+    return from_dlpack(capsule).view(torch.uint8).numpy().tobytes()
 
 
 def encode_pad_value(value: Number, dtype: torch.dtype) -> bytes:

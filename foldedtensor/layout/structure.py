@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from torch.compiler import is_dynamo_compiling
 
 from .. import _C
-from .devices import for_training, send
+from .._torch import DYNAMIC_AXES, assert_async, assume
+from .devices import CPU, for_training
+from .handles import handle_for
 
 ROOT = -1
 """The parent of dim 0: the batch as a whole, which is a single item."""
 
 Integers = NDArray[np.int64]
-_CPU = torch.device("cpu")
+_MOST_PLANS = 64
+_Plan = TypeVar("_Plan")
 
 
 def as_integers(values: Any, name: str) -> Integers:
@@ -36,12 +39,14 @@ class Structure:
     """An innermost dim and the structure outside it; immutable, and equal by value.
 
     The offsets live in `core`, which checks them once for the C++ kernels. This class
-    adds their copies on devices, which structures with the same outer dims share.
+    adds the plans that were made from them, and their form in compiled graphs.
     """
 
-    __slots__ = ("_offsets_on", "_outer", "_widths", "core", "depth", "picked_from")
+    __slots__ = ("_outer", "_widths", "core", "depth", "in_graph", "picked_from", "plans")
 
     _widths: tuple[torch.Tensor, ...]
+    in_graph: torch.Tensor
+    """What a graph takes for it: a handle when compiling, and the offsets when exporting."""
     picked_from: tuple[_C.Picks, Structure]
     """Set on an outermost dim whose items were picked among those of another."""
 
@@ -49,7 +54,7 @@ class Structure:
         self.core = core
         self.depth = depth
         self._outer = outer
-        self._offsets_on: dict[torch.device, torch.Tensor] = {}
+        self.plans: dict[Any, Any] = {}
 
     @staticmethod
     def extend(outer: Structure | None, lengths: Any) -> Structure:
@@ -74,7 +79,7 @@ class Structure:
 
     @staticmethod
     def under(outer: Structure, core: _C.Structure, depth: int) -> Structure:
-        """A structure whose outer dims equal `outer`, with which it shares their copies."""
+        """A structure whose outer dims equal `outer`, with which it shares their plans."""
         if depth > outer.depth + 1:
             outer = Structure.under(outer, core.outer(), depth - 1)
         return Structure(core, depth, outer)
@@ -126,48 +131,51 @@ class Structure:
         """Nested lists of this structure, from the flat list of their leaves."""
         return self.core.nest(leaves)
 
-    def offsets_on(self, device: torch.device) -> torch.Tensor:
-        """The offsets of the innermost dim, copied to each device at most once."""
-        if device in self._offsets_on:
-            return self._offsets_on[device]
-        if is_dynamo_compiling():
-            return send(self._offsets_on[_CPU], device)
-        with for_training():
-            if device == _CPU:
-                made = torch.from_numpy(self.offsets(self.depth - 2, self.depth - 1))
-            else:
-                made = send(self.offsets_on(_CPU), device)
-        if type(made) is torch.Tensor:  # Not a tracer's stand-in.
-            self._offsets_on[device] = made
-        return made
+    def planned(self, key: Any, make: Callable[[], _Plan]) -> _Plan:
+        """The plan for this key, which layers and fields share. It must not refer to `self`."""
+        plan = self.plans.get(key)
+        if plan is None:
+            if len(self.plans) >= _MOST_PLANS:
+                self.plans.clear()
+            plan = self.plans[key] = make()
+        return plan
 
-    def copy_to(self, device: torch.device) -> None:
-        for dim in range(self.depth):
-            self.up_to(dim).offsets_on(device)
-
-    def pin_memory(self) -> None:
-        for dim in range(self.depth):
-            level = self.up_to(dim)
-            level._offsets_on[_CPU] = level.offsets_on(_CPU).pin_memory()
-
-    def expose_to_compiler(self, device: torch.device) -> None:
-        """Gives each offset and width a tensor with a dynamic size.
+    def expose_to_compiler(self) -> None:
+        """Gives each dim a handle, and each of its widths a tensor with a dynamic size.
 
         `torch.compile` would take Python integers as constants, and compile again for
         each batch. So a width becomes the first size of an empty tensor.
         """
-        if device in self._offsets_on and hasattr(self, "_widths"):
+        if hasattr(self, "in_graph"):
             return
-        from torch._dynamo import maybe_mark_dynamic
-
         dim = self.depth - 1
         if dim:
-            self.up_to(dim - 1).expose_to_compiler(device)
-        widths = [self.longest(at, dim) for at in range(ROOT, dim)]
+            self.up_to(dim - 1).expose_to_compiler()
+        # A handle that held this very object would keep both alive for ever.
+        twin = Structure(self.core, self.depth)
+        twin.plans = self.plans
         with for_training():
-            self._widths = tuple(torch.empty(n, 0, device=device) for n in widths)
-        for tensor in (*self._widths, self.offsets_on(device)):
-            maybe_mark_dynamic(tensor, 0)
+            widths = [self.core.widths((at, dim))[1] for at in range(dim)]
+            counts = *self.core.widths((dim,)), *widths
+            self._widths = tuple([torch.empty(n, 0, device=CPU) for n in counts])
+            for tensor in self._widths:
+                setattr(tensor, DYNAMIC_AXES, {0})
+            self.in_graph = handle_for(twin)
+
+    @staticmethod
+    def in_exported_graph(outer: Structure | None, lengths: torch.Tensor, count: int) -> Structure:
+        """`extend` while a graph is exported, where `lengths` add up to `count`."""
+        made = Structure(None, 1 if outer is None else outer.depth + 1, outer)  # type: ignore[arg-type]
+        made.in_graph = bounds = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        fits = (lengths >= 0).all() & (bounds[-1] == count)
+        assert_async(fits, "the lengths do not add up to the number of items")
+        widths = []
+        for dim in reversed(range(made.depth - 1)):
+            widths.append(torch.cat([bounds[:1], bounds[1:] - bounds[:-1]]).max().item())
+            assume(widths[-1] >= 0)
+            bounds = bounds[made.up_to(dim).in_graph]
+        made._widths = tuple([torch.empty(n, 0) for n in (count, *reversed(widths))])  # type: ignore[arg-type]
+        return made
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Structure) and self.core.equals(other.core)

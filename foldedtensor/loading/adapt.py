@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from ..kernels.native import lend
+from .._torch import is_forward_mode
+from ..kernels import lend
 from ..ops.export import from_jagged
 from ..ops.refold import leaves_of
 from ..tensor.carrier import Carrier, parts
@@ -144,7 +144,7 @@ def _adapt_tensor(tensor: Tensor, wants_numbers: bool) -> Any:
         return _rows_of_nested(tensor)
     if not wants_numbers:
         return list(tensor.unbind()) if tensor.ndim else ...
-    is_dual = forward_ad._current_level >= 0
+    is_dual = is_forward_mode()
     if tensor.is_cpu and not tensor.requires_grad and not is_dual:
         return lend(tensor), tensor, False
     live = not tensor.is_cpu or torch.is_grad_enabled() or is_dual

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C import _from_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from .. import _C
-from ..kernels import native
+from ..kernels import move_rows
 from ..layout.dims import Names, label
 from ..layout.dtypes import CODES, INFERRED
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -93,7 +93,7 @@ def load(
     )
     structure = Structure(core, depth)
     if live:
-        values = _join_live(_from_dlpack(values), live)
+        values = _join_live(from_dlpack(values), live)
     if depth > dims:
         # Uneven feature axes were read as dims.
         padded = Layout(structure, tuple(range(dims - 1, depth)))
@@ -102,7 +102,7 @@ def load(
 
 
 def as_tensor(values: Any) -> Tensor:
-    return values if type(values) is Tensor else _from_dlpack(values)
+    return values if type(values) is Tensor else from_dlpack(values)
 
 
 def _join_live(values: Tensor, live: list[tuple[int, Tensor]]) -> Tensor:
@@ -124,4 +124,4 @@ def lay_out(values: Any, layout: Layout, pad: Number) -> Tensor:
         values = as_tensor(values)
         encode_pad_value(pad, values.dtype)
         return values if layout.is_flat else refold(values, layout.flattened(), layout, pad)
-    return _from_dlpack(values) if layout.is_flat else native.move_rows(values, None, layout, b"")
+    return from_dlpack(values) if layout.is_flat else move_rows(values, None, layout, b"")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._torch import never_compiled_alone
-from ..kernels import backend_for_all, leave_graph_if_allowed
+from ..kernels import attend_in_sequences, leave_graph_if_allowed
 from ..kernels.attention import Attending
 from ..layout.dims import Dim
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -51,11 +51,11 @@ def attention(
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"dropout_p must be from 0 to 1, not {dropout_p}")
     (q, queries, traits), (k, keys, _), (v, values, _) = parts(query), parts(key), parts(value)
-    if not same_lengths(keys, values, k.device):
+    if not same_lengths(keys, values):
         raise mismatch("the keys and the values have different lengths", keys, values, "")
     if (values.data_dims, values.padding) != (keys.data_dims, keys.padding):
         v = refold(v, values, keys)
-    query_dim, key_dim = _sequence_dims(queries, keys, dim, causal, q.device)
+    query_dim, key_dim = _sequence_dims(queries, keys, dim, causal)
 
     features = queries.features_of(q), keys.features_of(k), keys.features_of(v)
     _check_features(*features)
@@ -65,27 +65,25 @@ def attention(
         q, k, v = q.unsqueeze(-2), k.unsqueeze(-2), v.unsqueeze(-2)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     on = Attending(queries, query_dim, keys, key_dim, bool(causal), dropout_p, scale)
-    result = backend_for_all((q, k, v)).attention(q, k, v, on)
+    result = attend_in_sequences(q, k, v, on)
     return adopt(result if has_heads else result.squeeze(-2), queries, computed(traits))
 
 
-def _sequence_dims(
-    queries: Layout, keys: Layout, dim: Dim, causal: bool, device: torch.device
-) -> tuple[int, int]:
+def _sequence_dims(queries: Layout, keys: Layout, dim: Dim, causal: bool) -> tuple[int, int]:
     """The number of `dim` in each layout, after checking that they have the same sequences."""
     ours, theirs = queries.dim(dim), keys.dim(dim)
     first, second = queries.structure, keys.structure
     if first is second and ours == theirs:
         return ours, theirs
     if ours == theirs:
-        same = same_lengths(queries.up_to(ours), keys.up_to(theirs), device)
+        same = same_lengths(queries.up_to(ours), keys.up_to(theirs))
     else:
-        same = same_groups(first, (ROOT, ours), second, (ROOT, theirs), device)
+        same = same_groups(first, (ROOT, ours), second, (ROOT, theirs))
     if not same:
         problem = f"the queries and the keys have different items of {queries.label(ours)}"
         raise mismatch(problem, queries, keys, "")
     leaves = (ours, len(queries) - 1), (theirs, len(keys) - 1)
-    if causal and not same_groups(first, leaves[0], second, leaves[1], device):
+    if causal and not same_groups(first, leaves[0], second, leaves[1]):
         problem = "causal attention needs as many keys as queries, to know which key comes earlier"
         raise mismatch(problem, queries, keys, "")
     return ours, theirs

@@ -269,6 +269,6 @@ def _results(cut: Cut, hidden: FoldedTensor, ids: FoldedTensor, class_place: int
         return merged
     classes = parts(hidden.index_select(hidden.names[0], [class_place]))[0]
     items = Structure.extend(None, [len(cut.counts)])
-    means, _ = pool(classes, Layout(Structure.extend(items, cut.counts), (1,)), 0, "mean")
+    means = pool(classes, Layout(Structure.extend(items, cut.counts), (1,)), 0, None, "mean")
     target = ids.lengths.up_to(cut.dim)
     return Encoded(merged, adopt(from_leaves(means, target), target))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
 from ..kernels import backend_for
+from ..kernels.pooling import broadcast
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import ROOT
@@ -28,7 +28,7 @@ def _matching_dims(source: Layout, target: Layout) -> list[int]:
     return dims
 
 
-def require_within(source: Layout, target: Layout, device: torch.device) -> int:
+def require_within(source: Layout, target: Layout) -> int:
     """The dim of `target` whose items are the leaves of `source`."""
     dim = source.data_dims[-1]
     # A reduction of the target, the usual source, needs no comparison.
@@ -39,7 +39,7 @@ def require_within(source: Layout, target: Layout, device: torch.device) -> int:
     ):
         dims = _matching_dims(source, target)
         for at, pair in enumerate(zip((ROOT, *dims[:-1]), dims, strict=True)):
-            if not same_groups(source.structure, (at - 1, at), target.structure, pair, device):
+            if not same_groups(source.structure, (at - 1, at), target.structure, pair):
                 raise ValueError(
                     f"the lengths of {source.label(at)} differ: one tensor has "
                     f"{source.describe()}, and the other {target.describe()}"
@@ -50,7 +50,7 @@ def require_within(source: Layout, target: Layout, device: torch.device) -> int:
 
 def align(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:
     """Each leaf of `source`, repeated for the leaves of `target` inside it."""
-    dim = require_within(source, target, data.device)
+    dim = require_within(source, target)
     if dim == target.data_dims[-1]:
         return refold(data, source, target, pad)
-    return backend_for(data).broadcast(data, source, dim, target, 0 if target.is_flat else pad)
+    return broadcast(backend_for(data), data, source, dim, target, 0 if target.is_flat else pad)

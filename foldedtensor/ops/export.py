@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels import portable
+from ..kernels.offsets import offsets_of
 from ..layout.devices import for_training
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
@@ -39,10 +39,7 @@ def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
     known, offsets = layout.exported_offsets or (None, data)
     if known != dim or offsets.device != data.device:
         with for_training():
-            if data.is_cpu:
-                offsets = torch.from_numpy(structure.offsets(dim, leaf))
-            else:
-                offsets = portable.compose(structure, dim, leaf, data.device).clone()
+            offsets = offsets_of(structure, dim, leaf, data.device)
         layout.exported_offsets = dim, offsets
     # torch would wait for the device to find these.
     lengths = structure.counts(dim, leaf)

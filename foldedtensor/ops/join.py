@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from ..kernels import splice
 from ..kernels.exact import promoted
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import Structure
 from .agree import mismatch, same_lengths
-from .select import Selection, splice
+from .select import Selection
 
 
 def joined(layouts: Sequence[Layout], dim: int) -> Selection:

@@ -10,8 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import takewhile
 
-import torch
-
 from ..layout.dims import Names
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import ROOT, Structure
@@ -118,9 +116,7 @@ def counts(origin: Origin, layout: Layout, over: int) -> bool:
     return origin is not None and layout.label(over) == origin.label(len(origin) - 1)
 
 
-def require_origin(
-    origin: Layout, own: Layout, layout: Layout, parent: int, over: int, device: torch.device
-) -> None:
+def require_origin(origin: Layout, own: Layout, layout: Layout, parent: int, over: int) -> None:
     """Numbers laid out as `own` are about to count the items of `over` in each `parent`."""
     unit, theirs = len(origin) - 1, _parents(origin, own)[0]
     wanted, found = [
@@ -132,7 +128,7 @@ def require_origin(
             f"these spans count the items of {origin.label(unit)}{within}, so they "
             f"cannot be used on {layout.label(over)} in a tensor with dims {layout.full_names}"
         )
-    if not same_groups(layout.structure, (parent, over), origin.structure, (theirs, unit), device):
+    if not same_groups(layout.structure, (parent, over), origin.structure, (theirs, unit)):
         advice = (
             "Pool before items are dropped, or drop them with truncate=, which shifts spans. If "
             "you have shifted the spans yourself, pass spans.with_data(spans)"

@@ -7,17 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from .. import _C
-from ..kernels import backend_for, native, portable
+from .._torch import assert_async, reshaped
+from ..kernels import backend_for, for_planning, is_on_host
 from ..kernels.exact import cast_exactly, computable, require_integers
+from ..kernels.formulas import take
+from ..kernels.offsets import offsets_of, owners_and_places, planned
+from ..kernels.pooling import broadcast
 from ..layout.devices import send
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import Structure
 from .agree import mismatch, same_lengths
 from .refold import from_leaves, leaves_of
-from .select import Selection, on_host, selection
+from .select import Selection, selection
 
 
 class Ranks(NamedTuple):
@@ -31,7 +36,7 @@ class Ranks(NamedTuple):
 
     @property
     def are_on_host(self) -> bool:
-        return backend_for(self.values) is native
+        return is_on_host(self.values)
 
 
 def check_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> Ranks:
@@ -50,7 +55,7 @@ def check_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> 
             f"its dims are {own.full_names}"
         )
     if len(own) not in (dim, dim + 1) or (
-        dim and not same_lengths(own.up_to(dim - 1), layout.up_to(dim - 1), index.device)
+        dim and not same_lengths(own.up_to(dim - 1), layout.up_to(dim - 1))
     ):
         raise mismatch(f"the index is not one for each parent of {layout.label(dim)}", own, layout)
     return Ranks(values, dim, False, own.structure if len(own) > dim else None)
@@ -61,7 +66,7 @@ def by_ranks(layout: Layout, ranks: Ranks) -> Selection:
     old, nesting = layout.structure.up_to(ranks.dim), ranks.nesting
     picks = _C.Picks.by_ranks(
         old.core,
-        on_host(ranks.values),
+        for_planning(ranks.values),
         None if nesting is None else nesting.core,
         ranks.shared,
         layout.label(ranks.dim),
@@ -76,12 +81,17 @@ def _items_on_device(structure: Structure, ranks: Ranks) -> tuple[Tensor, Struct
         parents, outer = structure.count(dim - 1), structure.outside(dim)
         new = Structure.extend(outer, np.full(parents, len(values) if shared else 1))
         values = values.repeat(parents) if shared else values
-    offsets = portable.compose(structure, dim - 1, dim, values.device)
-    owners = portable.parents_of(portable.compose(new, dim - 1, dim, values.device), len(values))
-    starts, lengths = offsets[owners], offsets[owners + 1] - offsets[owners]
-    valid = (values >= -lengths) & (values < lengths)
-    torch._assert_async(valid.all(), "an index is out of range for its parent")
-    return starts + torch.where(values < 0, values + lengths, values), new
+
+    def make(device: torch.device) -> tuple[Tensor, ...]:
+        offsets = offsets_of(structure, dim - 1, dim, device)
+        owners = owners_and_places(new, dim - 1, dim, device)[0]
+        starts, ends = offsets[owners], offsets[owners + 1]
+        return starts, ends - starts
+
+    starts, lengths = planned(make, values.device)
+    places = torch.where(values < 0, values + lengths, values)
+    assert_async(((places >= 0) & (places < lengths)).all(), "an index is out of range")
+    return starts + places, new
 
 
 def select_on_device(
@@ -90,7 +100,7 @@ def select_on_device(
     """Ranks of leaves decide no length, so the host need not see them."""
     items, structure = _items_on_device(layout.structure, ranks)
     target = layout.with_structure(structure)
-    leaves = portable.take(leaves_of(data, layout), send(items, data.device))
+    leaves = take(leaves_of(data, layout), send(items, data.device))
     return from_leaves(leaves, target, pad), target
 
 
@@ -103,15 +113,12 @@ def fill(data: Tensor, layout: Layout, ranks: Ranks, value: Any) -> Tensor:
         return fill(wide, layout, ranks, value).to(data.dtype)
     if ranks.are_on_host:
         picks = by_ranks(layout, ranks).of(layout.structure).picks
-        positions = send(torch._C._from_dlpack(picks.positions((layout.geometry,))), device)
+        positions = send(from_dlpack(picks.positions((layout.geometry,))), device)
         if len(layout.data_dims) == 1:
             return data.index_fill(0, positions, value)
         cells = data.flatten(0, len(layout.data_dims) - 1)
-        # Autograd does not take this for a view, whose edits it would restrict.
-        return torch.ops.aten._unsafe_view.default(
-            cells.index_fill(0, positions, value), data.shape
-        )
+        return reshaped(cells.index_fill(0, positions, value), data.shape)
     flags = torch.zeros(layout.structure.count(dim), dtype=torch.bool, device=device)
     flags = flags.index_fill(0, send(_items_on_device(layout.structure, ranks)[0], device), True)
-    flags = from_leaves(flags[portable.owners_of_leaves(layout, dim, device)[0]], layout)
+    flags = broadcast(backend_for(flags), flags, layout.up_to(dim).flattened(), dim, layout, 0)
     return data.masked_fill(flags.view(*flags.shape, *[1] * (data.ndim - flags.ndim)), value)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from torch import Tensor
 
 from ..kernels import backend_for
+from ..kernels.moves import move
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 
 
 def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Tensor:
     """Always a new tensor. `pad` is not looked at where the target cannot have padding."""
-    return backend_for(data).move(data, source, target, 0 if target.is_flat else pad)
+    return move(backend_for(data), data, source, target, 0 if not pad or target.is_flat else pad)
 
 
 def leaves_of(data: Tensor, layout: Layout) -> Tensor:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.func import debug_unwrap
+from torch.utils.dlpack import from_dlpack
 
-from .. import _C, kernels
-from ..kernels import backend_for, native
+from .. import _C
+from ..kernels import for_planning, splice
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import Structure
@@ -48,20 +47,6 @@ def select(data: Tensor, layout: Layout, chosen: Selection, pad: Number) -> tupl
     return splice((data,), (layout,), picks, target, pad), target
 
 
-def splice(
-    tensors: Sequence[Tensor],
-    sources: Sequence[Layout | None],
-    picks: _C.Picks,
-    target: Layout,
-    pad: Number,
-) -> Tensor:
-    """The picked leaves. `pad` is not looked at where the target cannot have padding."""
-    pad = 0 if target.is_flat else pad
-    if len(tensors) > 1:
-        return kernels.splice(tensors, sources, picks, target, pad)
-    return backend_for(tensors[0]).splice(tensors, sources, picks, target, pad)
-
-
 def check_slice(cut: slice) -> slice:
     """The same slice, with a step, and with bounds that int64 can hold."""
     if not isinstance(cut, slice):
@@ -84,14 +69,9 @@ def by_slice(structure: Structure, dim: int, cut: slice) -> Selection:
     return Selection(picks, old) if is_same else selection(picks, old)
 
 
-def on_host(choices: Tensor) -> Any:
-    """Flags or ranks for the extension. They have no gradient for `torch.func` to follow."""
-    return native.lend(debug_unwrap(choices.cpu().contiguous()))
-
-
 def by_flags(structure: Structure, dim: int, flags: Tensor) -> Selection:
     old = structure.up_to(dim)
-    return selection(_C.Picks.by_flags(old.core, on_host(flags)), old)
+    return selection(_C.Picks.by_flags(old.core, for_planning(flags)), old)
 
 
 def are_reordered(structure: Structure) -> bool:
@@ -99,5 +79,5 @@ def are_reordered(structure: Structure) -> bool:
     items, order = structure.up_to(0), torch.arange(structure.count(0), device="cpu")
     while hasattr(items, "picked_from"):
         picks, items = items.picked_from
-        order = torch._C._from_dlpack(picks.positions((items.count(0),)))[order]
+        order = from_dlpack(picks.positions((items.count(0),)))[order]
     return bool((order.diff() <= 0).any())

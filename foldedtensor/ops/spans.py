@@ -40,7 +40,7 @@ def plain_bounds(spans: Tensor, over: int) -> tuple[SpanBounds, tuple[int, ...]]
 
 
 def folded_bounds(
-    spans: Tensor, own: Layout, origin: Origin, layout: Layout, over: int
+    spans: Tensor, own: Layout, origin: Origin, layout: Layout, over: int, identity: object
 ) -> SpanBounds:
     """The spans of layout `own`, counted from their parents in `layout`."""
     bounds = leaves_of(_checked(spans, len(own.data_dims)), own)
@@ -48,7 +48,7 @@ def folded_bounds(
     shared = shared_names(own_names, names, over)
     if origin is not None:
         parent = names.index(shared[-1]) if shared else ROOT
-        require_origin(origin, own, layout, parent, over, spans.device)
+        require_origin(origin, own, layout, parent, over)
     if not shared:
         raise ValueError(
             f"folded spans count from a dim that they share with the tensor, outside "
@@ -59,9 +59,7 @@ def folded_bounds(
     parent = own_parent = ROOT
     for name in shared:
         ours, theirs = (parent, names.index(name)), (own_parent, own_names.index(name))
-        if theirs[1] < theirs[0] or not same_groups(
-            layout.structure, ours, own.structure, theirs, spans.device
-        ):
+        if theirs[1] < theirs[0] or not same_groups(layout.structure, ours, own.structure, theirs):
             raise mismatch(f"the tensor and its spans differ in {name!r}", layout, own)
         parent, own_parent = ours[1], theirs[1]
-    return SpanBounds(bounds, over, parent, own.structure, own_parent)
+    return SpanBounds(bounds, over, parent, own.structure, own_parent, "spans", identity)

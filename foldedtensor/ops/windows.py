@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from .. import _C
+from ..kernels import splice
 from ..layout.devices import send
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number, Padding
 from ..layout.structure import Integers, Structure
-from .select import splice
 
 
 class Extra(NamedTuple):

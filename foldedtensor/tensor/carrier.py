@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
+from .._torch import DYNAMIC_AXES, admit_to_graphs, edits_of
+from .._torch import without_dispatch as without_dispatch
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
-from ..ops.refold import refold
+from ..ops.refold import leaves_of, refold
 
 if TYPE_CHECKING:
     from .folded import FoldedTensor
@@ -33,9 +35,23 @@ class Traits(NamedTuple):
         return Traits(self.pad_value, self.counted_in, feature_names)
 
 
-without_dispatch = torch._C.DisableTorchFunctionSubclass
 NO_TRAITS = Traits()
 Parts = tuple[Tensor, Layout, Traits]
+
+
+class HostCopy:
+    """The leaves of a tensor that is on another device, so that the host can plan from them."""
+
+    def __init__(self, leaves: Tensor):
+        self.leaves = leaves.clone()
+
+
+def _refuse_plain_export() -> None:
+    if is_exporting():
+        raise RuntimeError(
+            "torch.export cannot take a FoldedTensor, since it would keep this batch's lengths; "
+            "use foldedtensor.export(model, batch)"
+        )
 
 
 class _TracedState:
@@ -48,15 +64,12 @@ class _TracedState:
     def __get__(self, tensor: Carrier | None, owner: type) -> Any:
         if tensor is None:
             return self
-        from torch._functorch._aot_autograd import runtime_wrappers
-
-        # A check on a graph's first run fails on any input whose class is not listed here.
-        if owner not in runtime_wrappers.HANDLED_TYPES:
-            runtime_wrappers.HANDLED_TYPES += (owner,)  # type: ignore[assignment]
+        _refuse_plain_export()
+        admit_to_graphs(owner)
         layout, traits = tensor._layout, tensor._traits
         for described in (layout, traits.counted_in):
             if described is not None:
-                described.structure.expose_to_compiler(tensor.device)
+                described.structure.expose_to_compiler()
         return layout, traits
 
 
@@ -69,11 +82,47 @@ class Carrier(Tensor):
     _layout: Layout
     _traits: Traits = NO_TRAITS
     _traced_state: Any = _TracedState()
+    _host_copy: tuple[HostCopy, int] | None = None
+    """With the number of edits that this tensor had when the two were equal."""
 
-    @cached_property
-    def _dynamo_weak_dynamic_indices(self) -> set[int]:
-        """What `maybe_mark_dynamic` sets: the sizes of the dims differ between batches."""
-        return set(range(len(self._layout.data_dims)))
+
+def _dynamic_axes(tensor: Carrier) -> set[int]:
+    """The sizes of the dims differ between batches."""
+    _refuse_plain_export()
+    return set(range(len(tensor._layout.data_dims)))
+
+
+_axes = cached_property(_dynamic_axes)
+_axes.__set_name__(Carrier, DYNAMIC_AXES)
+setattr(Carrier, DYNAMIC_AXES, _axes)
+
+
+def host_copy_of(tensor: Carrier) -> HostCopy | None:
+    if is_dynamo_compiling() or tensor._host_copy is None:
+        return None
+    copy, edits = tensor._host_copy
+    with without_dispatch():
+        return copy if edits_of(tensor) == edits else None
+
+
+def keep_on_host(moved: Carrier, original: Carrier) -> None:
+    """Notes that a new tensor on another device has the same leaves as the original."""
+    with without_dispatch():
+        if moved.is_cpu or moved.is_inference() or moved.dtype is not torch.int64:
+            return
+        copy = host_copy_of(original)
+        if original.is_cpu and original.dtype is torch.int64:
+            copy = HostCopy(leaves_of(*parts(original)[:2]))
+        if copy is not None:
+            moved._host_copy = copy, edits_of(moved)
+
+
+def parts_for_planning(tensor: Carrier) -> Parts:
+    """`parts` of the host's flat copy if there is one, and else of the tensor."""
+    copy = host_copy_of(tensor)
+    if copy is None:
+        return parts(tensor)
+    return copy.leaves, tensor._layout.flattened(), tensor._traits
 
 
 def parts(tensor: Carrier) -> Parts:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ..kernels import ORDINARY_TYPES, backend_for
 from ..layout.devices import as_torch
@@ -18,7 +17,7 @@ from ..layout.summary import Summary, summarize
 from ..ops.agree import mismatch, require_same_leaves, same_lengths
 from ..ops.export import to_arrow, to_jagged
 from ..ops.origin import after_regrouping
-from ..ops.pool import pool, pool_spans
+from ..ops.pool import pool
 from ..ops.refold import leaves_of, refold
 from ..ops.spans import folded_bounds, plain_bounds
 from .carrier import (
@@ -29,9 +28,12 @@ from .carrier import (
     adopt_picked,
     computed,
     disown,
+    host_copy_of,
+    keep_on_host,
     layout_of,
     operand,
     parts,
+    parts_for_planning,
     traits_of,
     without_dispatch,
     wrap,
@@ -69,11 +71,7 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         indexer: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> FoldedTensor:
-        layout = FoldedTensorLayout.of(lengths, data_dims, full_names)
-        folded = _with_layout(data, layout)
-        if not data.is_cpu and not is_dynamo_compiling():
-            layout.structure.copy_to(data.device)
-        return folded
+        return _with_layout(data, FoldedTensorLayout.of(lengths, data_dims, full_names))
 
     __torch_function__: Any = classmethod(dispatch)
 
@@ -216,7 +214,10 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
             elif target is source and not source.may_pad:
                 return self
             moved = refold(data, source, target, traits.pad_value)
-        return adopt(moved, target, traits)
+        result = adopt(moved, target, traits)
+        if traits.counted_in is not None and host_copy_of(self):
+            keep_on_host(result, self)
+        return result
 
     def pool(self, dim: Dim, mode: str = "mean", *, scores: Tensor | None = None) -> FoldedTensor:
         """One row per item of `dim`, over all the leaves inside it; 0 if there are none.
@@ -231,8 +232,10 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         """
         data, layout, traits = operand(self)
         weights = None if scores is None else self._per_leaf(scores)
+        number = layout.dim(dim)
+        target = layout.up_to(number)
         with without_dispatch():
-            pooled, target = pool(data, layout, layout.dim(dim), mode, weights)
+            pooled = pool(data, layout, number, target, mode, weights)
         return _pooled(pooled, target, traits, mode, layout)
 
     def pool_spans(
@@ -264,8 +267,10 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         if isinstance(spans, Carrier):
             if absolute:
                 raise ValueError("folded spans count inside their parents; drop absolute=True")
-            values, target, own = parts(spans)
-            bounds = folded_bounds(values, target, own.counted_in, layout, unit)
+            (values, own, theirs), target = parts_for_planning(spans), layout_of(spans)
+            bounds = folded_bounds(
+                values, own, theirs.counted_in, layout, unit, host_copy_of(spans)
+            )
         elif unit and not absolute:
             raise ValueError(
                 f"these spans are not folded, so they would count each {layout.label(unit)} "
@@ -275,7 +280,7 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         else:
             bounds, shape = plain_bounds(as_torch(spans), unit)
         with without_dispatch():
-            pooled = pool_spans(data, layout, bounds, target, mode, weights)
+            pooled = pool(data, layout, bounds, target, mode, weights)
         if target is not None:
             return _pooled(pooled, target, traits, mode, layout)
         return pooled if len(shape) == 1 else pooled.reshape((*shape, *pooled.shape[1:]))
@@ -285,7 +290,7 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         layout = layout_of(self)
         if isinstance(scores, Carrier):
             scores, own, _ = parts(scores)
-            if not same_lengths(layout, own, scores.device):
+            if not same_lengths(layout, own):
                 raise mismatch("the tensor and its scores have different lengths", layout, own)
             layout = own
         scores = as_torch(scores)
@@ -321,7 +326,7 @@ def _pooled(
 def _with_layout(data: Tensor, layout: FoldedTensorLayout) -> FoldedTensor:
     if isinstance(data, Carrier):
         data, own, _ = parts(data)
-        require_same_leaves(layout, own, data.device)
+        require_same_leaves(layout, own)
     elif not isinstance(data, Tensor):
         raise TypeError(f"a tensor is expected, not {type(data).__name__}")
     layout.features_of(data)

@@ -61,7 +61,7 @@ def paired(operands: Iterable[Any]) -> Carrier | None:
             if first is None:
                 first = operand
             elif layout_of(operand) is not layout_of(first):
-                require_same_leaves(layout_of(first), layout_of(operand), first.device)
+                require_same_leaves(layout_of(first), layout_of(operand))
     return first
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...layout.devices import for_training
 from ...ops.agree import mismatch, require_same_leaves
-from ..carrier import Carrier, disown, layout_of, relabel, traits_of
+from ..carrier import Carrier, disown, keep_on_host, layout_of, relabel, traits_of
 from .follow import (
     Args,
     Function,
@@ -47,7 +48,7 @@ def _deeper(first: Carrier, second: Carrier) -> Carrier:
         if dim in layout.data_dims and all(n == 1 for n in shallow.shape[axes : axes_of(deep)]):
             layout = layout.up_to(dim)
         pair = (layout, theirs) if deep is first else (ours, layout)
-        require_same_leaves(*pair, first.device)
+        require_same_leaves(*pair)
     else:
         deep = first
     if first.ndim != second.ndim:
@@ -82,9 +83,7 @@ def require_outer_axes(tensor: Carrier, outer: Carrier) -> None:
     """The leaves of `outer` must be the items of a dim of `tensor`, on the same leading axes."""
     layout, own = layout_of(tensor), layout_of(outer)
     dim = own.data_dims[-1]
-    require_same_leaves(
-        layout.up_to(dim) if dim in layout.data_dims else layout, own, tensor.device
-    )
+    require_same_leaves(layout.up_to(dim) if dim in layout.data_dims else layout, own)
 
 
 def per_leaf(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -96,20 +95,25 @@ def per_leaf(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Copies and casts keep the traits too, and bring the structure to their device."""
+    """Copies and casts keep the traits too. Spans and indices leave a copy on the host."""
     first = subject(args, kwargs)
     if not isinstance(first, Carrier):
         return unknown(func, args, kwargs)
-    result = follow(first, func, args, kwargs, traits_of(first))
-    if not is_dynamo_compiling() and isinstance(result, Carrier) and not result.is_cpu:
-        result._layout.structure.copy_to(result.device)
+    traits = traits_of(first)
+    if traits.counted_in is None or is_dynamo_compiling():
+        return follow(first, func, args, kwargs, traits)
+    with for_training():  # Torch does not count the edits of a tensor made in inference mode.
+        result = follow(first, func, args, kwargs, traits)
+    if result is not first and isinstance(result, Carrier):
+        keep_on_host(result, first)
     return result
 
 
-def pin(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    result = copy(func, args, kwargs)
-    result._layout.structure.pin_memory()
-    return result
+def get_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Edits through `x.data` are not counted, so the host's copy could go out of date."""
+    if not is_dynamo_compiling():
+        args[0].__dict__.pop("_host_copy", None)
+    return copy(func, args, kwargs)
 
 
 def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -117,6 +121,7 @@ def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
     tensor, data = args
     if isinstance(tensor, Carrier):
         paired(args)
+        tensor._host_copy = None
         if data.shape[: axes_of(tensor)] != tensor.shape[: axes_of(tensor)]:
             disown(tensor)
         elif data.ndim != tensor.ndim:

@@ -48,7 +48,7 @@ def compares(func: Function, args: Args, kwargs: Kwargs) -> Any:
     first, second = subject(args, kwargs), argument(args, kwargs, 1, "other")
     if isinstance(first, Carrier) and isinstance(second, Carrier):
         ours, theirs = layout_of(first), layout_of(second)
-        if not same_lengths(ours, theirs, first.device):
+        if not same_lengths(ours, theirs):
             return False
         if (ours.data_dims, ours.padding) != (theirs.data_dims, theirs.padding):
             options = {key: value for key, value in kwargs.items() if key not in ("input", "other")}

@@ -47,7 +47,7 @@ _PER_LEAF = """
 """
 _COPIES = """
     bfloat16 bool byte cdouble cfloat char clone contiguous cpu cuda detach double float half
-    int long resolve_conj resolve_neg short to type type_as xpu
+    int long pin_memory resolve_conj resolve_neg short to type type_as xpu
 """
 _ELEMENTWISE_LOSSES = """
     binary_cross_entropy binary_cross_entropy_with_logits hinge_embedding_loss huber_loss kl_div
@@ -69,7 +69,6 @@ _NAMED_RULES: list[tuple[str, Rule]] = [
     *[(f"__{op}__ __r{op}__ __i{op}__", leafwise.pointwise) for op in _OPERATORS.split()],
     (_PER_LEAF, leafwise.per_leaf),
     (_COPIES, leafwise.copy),
-    ("pin_memory", leafwise.pin),
     ("masked_scatter masked_select", leafwise.masked),
     (_ELEMENTWISE_LOSSES, losses.elementwise),
     ("gaussian_nll_loss", losses.gaussian),
@@ -157,7 +156,7 @@ RULES |= {
     _accessor("real"): leafwise.per_leaf,
     _accessor("imag"): leafwise.per_leaf,
     _accessor("mT"): view(lambda tensor, *_: features.are_features(tensor, -2)),
-    _accessor("data"): leafwise.copy,
+    _accessor("data"): leafwise.get_data,
     _accessor("data", "__set__"): leafwise.set_data,
     Tensor.backward: run_backward,
     torch.autograd.backward: run_backward,

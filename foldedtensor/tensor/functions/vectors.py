@@ -78,7 +78,7 @@ def flat_dot(a: Tensor, b: Tensor) -> Tensor:
     tensor(80)
     """
     layouts = [layout_of(x) for x in (a, b) if isinstance(x, Carrier)]
-    if len(layouts) == 2 and not same_lengths(layouts[0], layouts[1], a.device):
+    if len(layouts) == 2 and not same_lengths(layouts[0], layouts[1]):
         raise mismatch("the tensors have different lengths", layouts[0], layouts[1], "")
     first, second = [values_of(as_torch(x)).flatten() for x in (a, b)]
     if first.shape != second.shape:
@@ -89,5 +89,5 @@ def flat_dot(a: Tensor, b: Tensor) -> Tensor:
         wide = torch.float32 if dtype.itemsize == 2 else dtype
         return torch.dot(first.to(wide), second.to(wide)).to(dtype)
     result = (first.long() * second.long()).sum()
-    require_unwrapped(result, torch.dot(first.double(), second.double()))
+    require_unwrapped(result, torch.dot(first.float(), second.float()))
     return result

@@ -26,6 +26,7 @@ from ..carrier import (
     layout_of,
     operand,
     parts,
+    parts_for_planning,
     traits_of,
     without_dispatch,
 )
@@ -47,10 +48,10 @@ def _ranks(layout: Layout, dim: Any, index: Any) -> ranks.Ranks:
     number = named_dim(layout, dim)
     if not isinstance(index, Carrier):
         return ranks.check_ranks(layout, number, as_torch(index), None)
-    values, own, traits = parts(index)
+    values, own, traits = parts_for_planning(index)
     checked = ranks.check_ranks(layout, number, values, own)
     if traits.counted_in is not None and origin.counts(traits.counted_in, layout, number):
-        origin.require_origin(traits.counted_in, own, layout, number - 1, number, values.device)
+        origin.require_origin(traits.counted_in, own, layout, number - 1, number)
     return checked
 
 
@@ -86,7 +87,7 @@ class Selecting(Carrier):
             )
         name = own.full_names and own.full_names[-1]
         dim = layout.dim(name if name and layout.full_names else len(own) - 1)
-        require_within(own, layout.up_to(dim), flags.device)
+        require_within(own, layout.up_to(dim))
         flags = leaves_of(flags, own)
         return take(self, select.by_flags(layout.structure, dim, flags))
 

@@ -27,7 +27,7 @@ def _operands(tensor: Carrier, dim: Dim, others: Sequence[Tensor]) -> list[Opera
                 "with_data gives a plain tensor its layout"
             )
         values, own, traits = parts(other)
-        level = require_within(own, layout, data.device)
+        level = require_within(own, layout)
         if level == leaf:
             # It may lack dims that lie between the sequences and the leaves.
             if len(own) < len(layout):

@@ -1,21 +1,25 @@
-"""Attention inside each sequence."""
+"""Attention inside each sequence, by the C++ kernel."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
-from torch._C import _from_dlpack
 from torch.autograd import Function
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.dlpack import from_dlpack
 
-from ... import _C
-from ..attention import Attending, attention_in_groups
-from ..groups import Groups
-from ..portable.attention import CPU_CALL
-from .moves import lend, move, tracked
-from .splices import splice
+from .. import _C
+from .._torch import tracked
+from . import moves, native
+from .attention import CPU_CALL, Attending, attention_in_groups
+from .groups import Groups
+from .native import lend
+
+_backend: Any = native
+move, splice = partial(moves.move, _backend), partial(moves.splice, _backend)
 
 _LONG, _WIDE = 1024, 256
 
@@ -23,12 +27,7 @@ _LONG, _WIDE = 1024, 256
 def _run(kernel: Any, tensors: tuple[Tensor, ...], plan: _C.Attending) -> list[Tensor]:
     """The tensors are (leaf, heads, width), and so are the results."""
     capsules = tuple([lend(tensor.flatten(1), len(tensor)) for tensor in tensors])
-    return list(map(_from_dlpack, kernel(capsules, plan, get_num_threads())))
-
-
-def _in_groups(query: Tensor, key: Tensor, value: Tensor, on: Attending) -> Tensor:
-    groups = Groups(splice, on.planned_lengths(), CPU_CALL)
-    return attention_in_groups(groups, query, key, value, on)
+    return list(map(from_dlpack, kernel(capsules, plan, get_num_threads())))
 
 
 class _Attention(Function):
@@ -62,12 +61,13 @@ def _differentiable_backward(inputs: list[Tensor], grad: Tensor, on: Attending) 
     query, key, value = [x if x.requires_grad else x.detach().requires_grad_() for x in inputs]
     # torch's fused kernels have no second derivative.
     with sdpa_kernel(SDPBackend.MATH):
-        result = _in_groups(query, key, value, on).flatten(1)
+        groups = Groups(splice, on.planned_lengths(), CPU_CALL)
+        result = attention_in_groups(groups, query, key, value, on).flatten(1)
     return torch.autograd.grad(result, (query, key, value), grad, create_graph=True)
 
 
-def _torch_is_faster(key: Tensor, value: Tensor, on: Attending) -> bool:
-    """It is on very long sequences, if heads are wide or too few to occupy the threads."""
+def is_slower(key: Tensor, value: Tensor, on: Attending) -> bool:
+    """torch is faster on very long sequences, if heads are wide or too few for the threads."""
     # Where torch has no fused kernel, or a slow one, it is never the better choice.
     if on.keys.leaves < _LONG or on.dropout or key.shape != value.shape or key.itemsize == 2:
         return False
@@ -79,8 +79,6 @@ def _torch_is_faster(key: Tensor, value: Tensor, on: Attending) -> bool:
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, on: Attending) -> Tensor:
-    if _torch_is_faster(key, value, on):
-        return _in_groups(query, key, value, on)
     flat = on._replace(queries=on.queries.flattened(), keys=on.keys.flattened())
     if not on.queries.is_flat:
         query = move(query, on.queries, flat.queries, 0)
