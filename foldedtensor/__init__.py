@@ -26,6 +26,9 @@ from .tensor.folded import FoldedTensor
 from .tensor.functions.by_length import sort_batch_by_length
 from .tensor.functions.joining import align_tensors, cat
 from .tensor.functions.vectors import flat_dot, flatten_tensors, unflatten_tensors
+from .text.offsets import offsets_to_spans, spans_to_offsets
+from .text.raw import tokenize_text
+from .text.tags import spans_to_tags, tags_to_spans
 
 FoldedTensorLengths = FoldedTensorLayout
 """Its name in 0.4.0."""
@@ -57,7 +60,12 @@ __all__ = [
     "flatten_tensors",
     "fold_collate",
     "fold_map",
+    "offsets_to_spans",
     "sort_batch_by_length",
+    "spans_to_offsets",
+    "spans_to_tags",
+    "tags_to_spans",
+    "tokenize_text",
     "tokenize_words",
     "unflatten_tensors",
 ]

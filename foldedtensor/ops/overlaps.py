@@ -1,4 +1,4 @@
-"""From bounds in characters or seconds to the spans of the items that they overlap."""
+"""From bounds in characters or seconds to the spans of the items that they overlap, and back."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..kernels.exact import computable
 from ..layout.structure import Integers, Structure
 
 _Pairs = NDArray[Any]
@@ -34,28 +35,11 @@ def overlapped_items(
     if len(bounds) == 0:
         return torch.empty(0, 2, dtype=torch.int64, device="cpu")
     dtype = _common_dtype(bounds, offsets)
-    wanted, held = _pairs(bounds, dtype, own, name), _pairs(offsets, dtype, counted, offsets_name)
-    starts = counted.offsets(parent, counted.depth - 1)
-    counts = own.counts(own_parent, own.depth - 1)
-    if len(counts) != len(starts) - 1:
-        raise ValueError(f"{name} has {len(counts)} parents, but {offsets_name} {len(starts) - 1}")
-
-    parents = np.arange(len(counts))
-    of_span, of_item = parents.repeat(counts), parents.repeat(starts[1:] - starts[:-1])
-    items = np.flatnonzero(held[:, 0] < held[:, 1])
-    filled = held
-    if len(items) < len(held):
-        filled, of_item = held[items], of_item[items]
-    (begins, ends), (item_begins, item_ends) = _end_to_end(wanted, of_span, filled, of_item)
-
-    behind = (item_begins[1:] < item_begins[:-1]) | (item_ends[1:] < item_ends[:-1])
-    if behind.any():
-        before, at = items[behind.argmax() :][:2]
-        raise ValueError(
-            f"{offsets_name}{counted.core.path(at)} is {_shown(offsets, at)} and comes after "
-            f"{_shown(offsets, before)}, but offsets must be in order. If they start again in each "
-            "item of a dim, such as each sentence, give the spans that dim too"
-        )
+    wanted, of_span = _pairs(bounds, dtype, own, name), _parents(own, own_parent)
+    items, held, of_item = _filled(offsets, dtype, counted, parent, offsets_name)
+    if own.count(own_parent) != counted.count(parent):
+        raise ValueError(f"{name} and {offsets_name} have different numbers of parents")
+    (begins, ends), (item_begins, item_ends) = _end_to_end(wanted, of_span, held, of_item)
     first, stop = item_ends.searchsorted(begins, "right"), item_begins.searchsorted(ends)
     missed = (first >= stop) | (begins == ends)
     if missed.any():
@@ -65,9 +49,54 @@ def overlapped_items(
             f"in {offsets_name}; a span needs at least one, and does not include its end"
         )
     spans = np.empty((len(wanted), 2), np.int64)
-    start = starts[of_span]
+    start = counted.offsets(parent, counted.depth - 1)[of_span]
     spans[:, 0], spans[:, 1] = items[first] - start, items[stop - 1] + 1 - start
     return torch.from_numpy(spans)
+
+
+def covered_bounds(
+    first: Integers, stop: Integers, offsets: Tensor, counted: Structure, parent: int
+) -> Tensor:
+    """The reverse: where the items from each of `first` to before `stop` begin and end.
+
+    These count from the start of the batch, and no span is empty. Items with empty offsets
+    are passed over, unless a span has no others.
+    """
+    if len(first) == 0:
+        return offsets.new_empty(0, 2, device="cpu")
+    items = _filled(offsets, _common_dtype(offsets, offsets), counted, parent, "offsets")[0]
+    last = stop - 1
+    if len(items) < len(offsets):
+        low, high = items.searchsorted(first), items.searchsorted(stop)
+        some, first, last = low < high, first.copy(), first.copy()
+        first[some], last[some] = items[low[some]], items[high[some] - 1]
+    cells = torch.from_numpy(np.stack([2 * first, 2 * last + 1], 1))
+    return computable(offsets.cpu()).take(cells)
+
+
+def _parents(structure: Structure, parent: int) -> Integers:
+    counts = structure.counts(parent, structure.depth - 1)
+    return np.arange(len(counts)).repeat(counts)
+
+
+def _filled(
+    offsets: Tensor, dtype: torch.dtype, counted: Structure, parent: int, name: str
+) -> tuple[Integers, _Pairs, Integers]:
+    """The items whose offsets are not empty, their offsets, and their parents."""
+    pairs, parents = _pairs(offsets, dtype, counted, name), _parents(counted, parent)
+    items = (pairs[:, 0] < pairs[:, 1]).nonzero()[0]
+    if len(items) < len(pairs):
+        pairs, parents = pairs.take(items, 0), parents[items]
+    falls = pairs[1:] < pairs[:-1]
+    behind = (falls[:, 0] | falls[:, 1]) & (parents[1:] == parents[:-1])
+    if behind.any():
+        before, at = items[behind.argmax() :][:2]
+        raise ValueError(
+            f"{name}{counted.core.path(at)} is {_shown(offsets, at)} and comes after "
+            f"{_shown(offsets, before)}, but offsets must be in order. If they start again in each "
+            "item of a dim, such as each sentence, give the spans that dim too"
+        )
+    return items, pairs, parents
 
 
 def _common_dtype(bounds: Tensor, offsets: Tensor) -> torch.dtype:

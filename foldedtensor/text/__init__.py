@@ -1,1 +1,1 @@
-"""From text to the ids of a tokenizer."""
+"""From text to the ids of a tokenizer, and between characters, spans and tags."""

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..layout.dtypes import OBJECTS
+from ..layout.structure import Structure
 from ..loading.loader import load, reader
 from ..loading.nesting import depth_of
-
-_WORDS = reader("words")
 
 
 def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
@@ -22,14 +21,20 @@ def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
 
         dataset.map(lambda row: {"ids": tokenize_words(tokenizer, row["words"])})
     """
-    flat, structure = load(words, _WORDS, max(depth_of(words), 1), OBJECTS)
-    for at, word in enumerate(flat):
-        if not isinstance(word, str):
-            raise ValueError(f"words{structure.core.path(at)} is {word!r}, but a word is a string")
+    flat, structure = nested_strings(words, "word")
     distinct = list(dict.fromkeys(flat))
     with settings_kept(tokenizer):
         pieces = dict(zip(distinct, _pieces(tokenizer, distinct), strict=True))
     return structure.nest([list(pieces[word]) for word in flat])
+
+
+def nested_strings(nested: Any, noun: str) -> tuple[list[str], Structure]:
+    flat, structure = load(nested, reader(f"{noun}s"), max(depth_of(nested), 1), OBJECTS)
+    for at, leaf in enumerate(flat):
+        if not isinstance(leaf, str):
+            path = structure.core.path(at)
+            raise ValueError(f"{noun}s{path} is {leaf!r}, but a {noun} is a string")
+    return flat, structure
 
 
 def _pieces(tokenizer: Any, words: list[str]) -> list[list[int]]:
@@ -46,13 +51,18 @@ def _pieces(tokenizer: Any, words: list[str]) -> list[list[int]]:
     alone, pair = encode(["a", "a a"])
     space = "" if pair == alone + alone else " "
     encoded = encode([space + word if word else word for word in words])
-    specials = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    specials = special_ids(tokenizer)
     return [
-        ids if specials.isdisjoint(ids) else _spelt_out(tokenizer, ids, specials) for ids in encoded
+        ids if specials.isdisjoint(ids) else spelt_out(tokenizer, ids, specials) for ids in encoded
     ]
 
 
-def _spelt_out(tokenizer: Any, ids: list[int], specials: set[int]) -> list[int]:
+def special_ids(tokenizer: Any) -> set[int]:
+    """Those that no text may give. The unknown token stands for text, so it is not among them."""
+    return set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+
+
+def spelt_out(tokenizer: Any, ids: list[int], specials: set[int]) -> list[int]:
     """A Unigram vocabulary has its special tokens among its pieces, so text can still match one."""
     spelt: list[int] = []
     for piece in ids:
