@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,18 @@ from .tokenize import nested_strings, settings_kept, special_ids, spelt_out
 
 _ENCODED = reader("encodings", missing=-1)
 _FIRST_MARK, _LAST_SPACE = 0x300, 0x3000
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A list for each word would set off full collections, which take longer than tokenizing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def tokenize_text(
@@ -51,14 +67,37 @@ def tokenize_text(
         encodings = backend.encode_batch(flat, add_special_tokens=False)
         finds_words = len(set(backend.encode("a b c", add_special_tokens=False).word_ids)) > 1
 
-    rows = [encoding.ids for encoding in encodings]
-    ids, pieces = [piece for row in rows for piece in row], _integers(rows)[1]
-    # The texts count as one string from here on.
+    specials = special_ids(tokenizer) if split_special_tokens else set()
+    with _collector_paused():
+        rows = [encoding.ids for encoding in encodings]
+        ids, pieces = list(chain.from_iterable(rows)), _integers(rows)[1]
+        edges, offsets = _words(encodings, pieces, characters, by_piece, finds_words)
+        words = Structure.extend(structure, np.diff(edges.searchsorted(pieces.offsets(0, 1))))
+        if specials.isdisjoint(ids):
+            nested = Structure.extend(words, np.diff(edges)).nest(ids)
+        else:
+            unspelt = [ids[begin:end] for begin, end in pairwise(edges.tolist())]
+            nested = words.nest([spelt_out(tokenizer, word, specials) for word in unspelt])
+        result = {"ids": nested, "offsets": words.nest(offsets)}
+    if flat and not ids:
+        result = {key: [Leafless(row, words.depth) for row in x] for key, x in result.items()}
+    return {key: x[0] for key, x in result.items()} if is_one else result
+
+
+def _words(
+    encodings: list[Any],
+    pieces: Structure,
+    characters: _Characters,
+    by_piece: bool,
+    finds_words: bool,
+) -> tuple[Integers, list[tuple[int, int]]]:
+    """Where the words start among all the pieces, and their end; and each word's offsets."""
+    # The texts count as one string here.
     shifts = characters.starts.repeat(pieces.lengths(1))
     bounds = _integers(encoding.offsets for encoding in encodings)[0].reshape(-1, 2)
     begins, ends = bounds[:, 0] + shifts, bounds[:, 1] + shifts
 
-    is_first = np.ones(len(ids) + 1, bool)
+    is_first = np.ones(len(bounds) + 1, bool)
     if by_piece:
         is_first[1:-1] = begins[1:] >= ends[:-1]
     elif finds_words:
@@ -68,23 +107,11 @@ def tokenize_text(
         is_first[1:-1] = characters.follow_spaces(begins, ends)
     is_first[pieces.offsets(0, 1)] = True
     edges = is_first.nonzero()[0]
-    words = Structure.extend(structure, np.diff(edges.searchsorted(pieces.offsets(0, 1))))
 
     firsts = edges[:-1]
     begins, ends = characters.of_words(begins[firsts], np.maximum.reduceat(ends, firsts))
     begins, ends = begins - shifts[firsts], ends - shifts[firsts]
-    offsets = list(zip(begins.tolist(), ends.tolist(), strict=True))
-    nested = Structure.extend(words, np.diff(edges)).nest(ids)
-    specials = special_ids(tokenizer) if split_special_tokens else set()
-    if not specials.isdisjoint(ids):
-        spelt = [
-            spelt_out(tokenizer, word.tolist(), specials) for word in np.split(ids, edges[1:-1])
-        ]
-        nested = words.nest(spelt)
-    result = {"ids": nested, "offsets": words.nest(offsets)}
-    if flat and not ids:
-        result = {key: [Leafless(row, words.depth) for row in x] for key, x in result.items()}
-    return {key: x[0] for key, x in result.items()} if is_one else result
+    return edges, list(zip(begins.tolist(), ends.tolist(), strict=True))
 
 
 def _integers(rows: Any) -> tuple[Integers, Structure]:
