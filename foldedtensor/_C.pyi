@@ -220,6 +220,9 @@ class Field:
         adapt: Callable[[Any, bool, tuple[Any, ...]], Any],
         labels_of: Callable[[Any], list[Any]],
         /,
+        vocab: dict[str, int] | None = None,
+        unknown: int | None = None,
+        unit: str | None = None,
     ) -> None: ...
 
 def load(

@@ -40,7 +40,8 @@ Run Table::locate(Index row) const {
 }
 
 Index Table::row_number(Index row) const {
-  if (type_.dtype != dtype_of<uint64_t>() && type_.dtype != dtype_of<int64_t>()) {
+  if (type_.form != Type::Form::Number ||
+      (type_.dtype != dtype_of<uint64_t>() && type_.dtype != dtype_of<int64_t>())) {
     throw std::invalid_argument("row numbers must be 64-bit integers");
   }
   const Run run = locate(row);

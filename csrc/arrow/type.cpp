@@ -36,6 +36,8 @@ constexpr DType kNumberTypes[] = {dtype_of<Bool>(),     dtype_of<int8_t>(),   dt
                                   dtype_of<int16_t>(),  dtype_of<uint16_t>(), dtype_of<int32_t>(),
                                   dtype_of<uint32_t>(), dtype_of<int64_t>(),  dtype_of<uint64_t>(),
                                   dtype_of<Float16>(),  dtype_of<float>(),    dtype_of<double>()};
+constexpr string_view kTickFormats = "Dsmun";
+constexpr Index kTicks[] = {kDay, kSecond, 1'000'000, 1000, 1};
 
 }  // namespace
 
@@ -44,13 +46,29 @@ Type::Type(const Schema& schema, int depth) : name(schema.name ? schema.name : "
   const string_view extension = extension_name(schema.metadata), format = schema.format;
   const bool plain =
       extension.empty() || starts_with(extension, "datasets.features.features.Array");
-  if (!plain || schema.dictionary || format.empty() || depth > 2 * kMaxDims) return;
+  if (!plain || format.empty() || depth > 2 * kMaxDims) return;
 
   if (const size_t at = kNumberFormats.find(format[0]); at != string_view::npos) {
     form = Form::Number;
     dtype = kNumberTypes[at];
-  } else if (string_view("uUzZvwt").find(format[0]) != string_view::npos) {
-    form = Form::Text;
+    if (schema.dictionary) {
+      children.emplace_back(*schema.dictionary, depth + 1);
+      form = children[0].form == Form::String ? Form::Dictionary : Form::Other;
+    }
+  } else if (format == "u" || format == "U" || format == "vu") {
+    form = Form::String;
+    offset_bits = format == "u" ? 32 : format == "U" ? 64 : 0;
+  } else if (format.size() >= 3 && format[0] == 't' && string_view("sdD").find(format[1]) < 3 &&
+             kTickFormats.find(format[2]) != string_view::npos) {
+    // A timestamp, a date or a duration, then the tick. A timestamp's zone follows a colon.
+    form = Form::Time;
+    dtype = format[2] == 'D' ? dtype_of<int32_t>() : dtype_of<int64_t>();
+    nanoseconds_per_tick = kTicks[kTickFormats.find(format[2])];
+    time_kind = format[1] == 'D'    ? TimeKind::Duration
+                : format.size() > 4 ? TimeKind::Zoned
+                                    : TimeKind::Local;
+  } else if (string_view("zZvwt").find(format[0]) != string_view::npos) {
+    form = Form::Bytes;
   } else if (format == "+s") {
     form = Form::Struct;
   } else if (format == "+l" || format == "+L") {
@@ -62,6 +80,25 @@ Type::Type(const Schema& schema, int depth) : name(schema.name ? schema.name : "
   }
   for (Index i = 0; i < schema.n_children; ++i)
     children.emplace_back(*schema.children[i], depth + 1);
+}
+
+// A view is a size, then up to 12 bytes or else a prefix, a buffer and a place in it. The last
+// buffer of the array holds the sizes of those that views point into.
+bool Type::view_at(const Data& views, Index at, string_view& text) {
+  const char* view = static_cast<const char*>(views.buffers[1]) + 16 * (views.offset + at);
+  const Index size = element<int32_t>(view, 0), buffer = element<int32_t>(view, 2),
+              start = element<int32_t>(view, 3);
+  if (size < 0) return false;
+  if (size <= 12) {
+    text = {view + 4, size_t(size)};
+    return true;
+  }
+  if (buffer < 0 || buffer >= views.n_buffers - 3 || start < 0 ||
+      start + size > element<int64_t>(views.buffers[views.n_buffers - 1], buffer)) {
+    return false;
+  }
+  text = {static_cast<const char*>(views.buffers[2 + buffer]) + start, size_t(size)};
+  return true;
 }
 
 int Type::find(const std::string& key) const {

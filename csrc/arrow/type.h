@@ -1,6 +1,7 @@
 // Arrow's types, as far as the loader tells them apart, and how to read an array of each.
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "arrow/abi.h"
@@ -17,10 +18,15 @@ T element(const void* buffer, Index at) {
   return value;
 }
 
+// A point in time without a zone or with one, or a length of time.
+enum class TimeKind { Local, Zoned, Duration };
+// In nanoseconds.
+constexpr Index kSecond = 1'000'000'000, kDay = 86400 * kSecond;
+
 struct Type {
-  // `Text` also has bytes and times: all that is surely no number. Only Python knows what the
-  // values of an `Other` type are.
-  enum class Form { Number, List, Struct, Text, Other };
+  // `Bytes` also has times of day and intervals: all else that is surely no number. The child of
+  // a `Dictionary` is a `String`. Only Python knows what the values of an `Other` type are.
+  enum class Form { Number, List, Struct, String, Dictionary, Time, Bytes, Other };
 
   explicit Type(const Schema& schema, int depth = 0);
 
@@ -40,10 +46,34 @@ struct Type {
     return function([&](Index i) { return (lists.offset + i) * width; });
   }
 
+  // Calls `function(text)`, where `text(i, bytes)` finds string `i`. It returns whether the string
+  // lies inside its buffer.
+  template <class Function>
+  void with_strings(const Data& strings, Function&& function) const {
+    if (offset_bits == 0) {
+      return function([&](Index i, std::string_view& text) { return view_at(strings, i, text); });
+    }
+    with_offsets(strings, [&](auto offset) {
+      const char* bytes = static_cast<const char*>(strings.buffers[2]);
+      // pyarrow has checked the last offset against the size of the buffer.
+      const Index size = strings.length > 0 ? offset(strings.length) : 0;
+      function([=](Index i, std::string_view& text) {
+        const Index begin = offset(i), end = offset(i + 1);
+        if (begin < 0 || end < begin || end > size) return false;
+        text = {bytes + begin, size_t(end - begin)};
+        return true;
+      });
+    });
+  }
+  static bool view_at(const Data& views, Index at, std::string_view& text);
+
   Form form = Form::Other;
   std::string name;
+  // That of numbers, of the ticks of times, or of the indices into a dictionary.
   DType dtype{};
-  // A list has offsets, or else a fixed width.
+  Index nanoseconds_per_tick = 0;
+  TimeKind time_kind{};
+  // A list has offsets, or else a fixed width. A string has offsets, or else is a view.
   int offset_bits = 0;
   Index width = 0;
   std::vector<Type> children;

@@ -5,26 +5,20 @@ namespace {
 
 using Form = arrow::Type::Form;
 
-// Short enough for the stack, and long enough to make the cost of a call nothing.
-constexpr Index kBlock = 512;
-
 int find(const arrow::Type& type, py::handle key) {
   return PyUnicode_Check(key.ptr()) ? type.find(key.cast<std::string>()) : -1;
 }
 
-Fault damaged() { return {"has offsets outside its values: the Arrow data is damaged"}; }
+}  // namespace
 
-// Where the items of the lists from `begin` to `end` lie in their child.
-std::pair<Index, Index> items_of(const arrow::Type& type, const arrow::Data& lists, Index begin,
-                                 Index end) {
+std::pair<Index, Index> ArrowWalk::items_of(const arrow::Type& type, const Data& lists, Index begin,
+                                            Index end) {
   if (end > lists.length) throw damaged();
   const auto [first, last] =
       type.with_offsets(lists, [&](auto offset) { return std::pair(offset(begin), offset(end)); });
   if (first < 0 || last < first || last > lists.children[0]->length) throw damaged();
   return {first, last};
 }
-
-}  // namespace
 
 ArrowWalk::ArrowWalk(Walker& walker, py::handle rows, Walker::Place place)
     : walker_(walker),
@@ -62,6 +56,8 @@ double ArrowWalk::least_bytes() {
   for (auto [chunk, begin, end] : rows_.runs()) {
     const Data* data = &rows_.table().chunk(chunk);
     for (const Step* step = route_.data(); step != &route_.back(); ++step) {
+      // Only some of the values in these rows count.
+      if (step->position >= 0 || walker_.is_span(step->place)) break;
       if (step->type->form == Form::List) {
         bytes += end - begin;
         std::tie(begin, end) = items_of(*step->type, *data, begin, end);
@@ -85,25 +81,50 @@ bool ArrowWalk::plan_route() {
     const arrow::Type& type = *step.type;
     Walker::Place next = step.place;
     if (type.form == Form::List) {
-      shape_.push_back(type.width);
-      next = next.inner();
+      size_t ignored = next.step;
+      step.position = walker_.position_at(next);
+      if (step.position >= 0 && find_key(type.children[0], ignored) < 0) {
+        ++next.step;
+      } else {
+        step.position = -1;
+        shape_.push_back(walker_.is_span(next) ? std::min<Index>(type.width, 2) : type.width);
+        next = next.inner();
+      }
     } else if (type.form != Form::Struct) {
       const Kind kind = type.dtype.kind;
       counts_as_ = kind == Kind::Bool    ? type.dtype
                    : kind == Kind::Float ? walker_.default_float_
                                          : dtype_of<int64_t>();
-      return type.form == Form::Number && walker_.at_leaves(step.place);
+      return is_readable(type) && walker_.at_leaves(step.place);
     } else if (walker_.at_leaves(step.place)) {
       return plan_pairs(step);
-    } else {
-      const py::tuple keys = walker_.field_.keys[next.step];
-      size_t parts = keys.size();
-      while (parts > 0 && (step.child = find(type, keys[parts - 1])) < 0) --parts;
-      if (parts == 0) return false;
-      next.step = std::min(next.step + parts, walker_.steps_);
+    } else if ((step.child = find_key(type, next.step)) < 0) {
+      return false;
     }
     route_.push_back({&type.children[step.child], next});
   }
+}
+
+// Leaves of any other type go through Python, which reads them or says what is wrong with them.
+bool ArrowWalk::is_readable(const arrow::Type& leaves) const {
+  if (walker_.field_.unit) return leaves.form == Form::Time;
+  if (!walker_.field_.vocabulary) return leaves.form == Form::Number;
+  const DType dtype = leaves.dtype;
+  const bool holds_ids = dtype.kind == Kind::Int || (dtype.kind == Kind::UInt && dtype.bits < 64);
+  return leaves.form == Form::String || leaves.form == Form::Dictionary ||
+         (leaves.form == Form::Number && holds_ids);
+}
+
+// As `Walker::follow_key`: the child under the next keys of the path, or -1.
+int ArrowWalk::find_key(const arrow::Type& record, size_t& step) const {
+  const py::tuple keys = walker_.field_.keys[step];
+  for (size_t parts = keys.size(); record.form == Form::Struct && parts > 0; --parts) {
+    if (const int child = find(record, keys[parts - 1]); child >= 0) {
+      step = std::min(step + parts, walker_.steps_);
+      return child;
+    }
+  }
+  return -1;
 }
 
 // A struct of two numbers is one pair; a struct of two lists is a list of pairs.
@@ -129,7 +150,10 @@ bool ArrowWalk::plan_pairs(Step& step) {
 void ArrowWalk::read_in_python() {
   const Step &first = route_.front(), &last = route_.back();
   const bool has_leaves = walker_.at_leaves(last.place);
-  if (has_leaves && last.type->form == Form::Text) walker_.expect_objects();
+  const Form form = last.type->form;
+  if (has_leaves && (form == Form::String || form == Form::Time || form == Form::Bytes)) {
+    walker_.expect_objects();
+  }
   const bool by_key = first.type->form == Form::Struct && !walker_.at_leaves(first.place);
   const py::object keys = by_key ? py::object(walker_.field_.keys[place_.step]) : py::none();
   walker_.visit(object_.attr("in_python")(keys), place_);
@@ -148,8 +172,11 @@ void ArrowWalk::visit(const Step* step, const Data& data, Index begin, Index end
       ++begin;
       continue;
     }
-    if (step->type->form == Form::Number) {
-      visit_numbers(*step, data, begin, null);
+    if (step->type->form != Form::List && step->type->form != Form::Struct) {
+      walker_.field_.decodes() ? visit_decoded(*step, data, begin, null)
+                               : visit_numbers(*step, data, begin, null);
+    } else if (step->position >= 0) {
+      visit_rows(step, data, begin, null);
     } else if (step->type->form == Form::List) {
       visit_lists(step, data, begin, null);
     } else if (step->ends >= 0) {
@@ -175,6 +202,9 @@ void ArrowWalk::visit_lists(const Step* step, const Data& lists, Index begin, In
   require_memory(end - begin);
   walker_.work_ += end - begin;
   step->type->with_offsets(lists, [&](auto offset) {
+    for (Index at = walker_.is_span(step->place) ? begin : end; at < end; ++at) {
+      if (offset(at + 1) - offset(at) > 2) return visit_rows(step, lists, begin, end);
+    }
     Level& level = column_.open_level(depth, true);
     if (column_.must_be_even(depth)) {
       for (; at_ < end; ++at_) {
@@ -197,6 +227,31 @@ void ArrowWalk::visit_lists(const Step* step, const Data& lists, Index begin, In
   });
 }
 
+// Reads the value at a position of each row, or else the two bounds that each row starts with.
+void ArrowWalk::visit_rows(const Step* step, const Data& rows, Index begin, Index end) {
+  require_memory(end - begin);
+  const Data& values = *rows.children[0];
+  for (Index row = begin; row < end; ++row) {
+    try {
+      const auto [first, last] = items_of(*step->type, rows, row, row + 1);
+      if (step->position >= last - first) {
+        walker_.visit_short_row(last - first, step->place);
+      } else if (step->position >= 0) {
+        visit(step + 1, values, first + step->position, first + step->position + 1);
+      } else {
+        const Index bounds = std::min<Index>(last - first, 2);
+        column_.add_lists(step->place.depth, bounds, 1, true);
+        for (Index at = first; at < first + bounds; ++at) {
+          at_rank(at - first, [&] { visit(step + 1, values, at, at + 1); });
+        }
+      }
+    } catch (const Fault&) {
+      at_ = row;
+      throw;
+    }
+  }
+}
+
 void ArrowWalk::visit_numbers(const Step& step, const Data& numbers, Index begin, Index end) {
   column_.expect_value(step.place.depth);
   const DType dtype = step.type->dtype;
@@ -216,16 +271,7 @@ void ArrowWalk::add_values(const void* values, DType dtype, Index begin, Index c
   const Loss loss = column_.add_values(values, dtype, count);
   if (loss == Loss::None) return;
   at_ = begin + count;
-  const auto widened = [&](auto wide) {
-    Index one = 1;
-    const char* value = static_cast<const char*>(values) + count * dtype.size();
-    convert(value, dtype, &wide, dtype_of<decltype(wide)>(), one, false);
-    return py::cast(wide);
-  };
-  const py::object value = dtype.kind == Kind::Float ? widened(double{})
-                           : dtype.kind == Kind::Int ? widened(int64_t{})
-                                                     : widened(uint64_t{});
-  throw Fault{"is " + explain(describe(value), loss, *column_.dtype())};
+  throw Fault{"is " + explain(describe_value(values, dtype, count), loss, *column_.dtype())};
 }
 
 void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {

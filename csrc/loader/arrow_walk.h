@@ -21,16 +21,31 @@ class ArrowWalk {
     Walker::Place place;
     // The child that leads on; in a struct of spans, the begins and the ends.
     int child = 0, ends = -1;
+    // What the path picks from a list that is a row, or -1.
+    Index position = -1;
   };
   using Data = arrow::Data;
+  // Short enough for the stack, and long enough to make the cost of a call nothing.
+  static constexpr Index kBlock = 512;
+
+  static Fault damaged() { return {"has offsets outside its values: the Arrow data is damaged"}; }
+  // Where the items of the lists from `begin` to `end` lie in their child.
+  static std::pair<Index, Index> items_of(const arrow::Type& type, const Data& lists, Index begin,
+                                          Index end);
 
   bool plan_route();
+  bool is_readable(const arrow::Type& leaves) const;
+  int find_key(const arrow::Type& record, size_t& step) const;
   bool plan_pairs(Step& step);
   void read_in_python();
   void fix_depth();
 
   void visit(const Step* step, const Data& data, Index begin, Index end);
   void visit_lists(const Step* step, const Data& lists, Index begin, Index end);
+  void visit_rows(const Step* step, const Data& rows, Index begin, Index end);
+  void visit_decoded(const Step& step, const Data& leaves, Index begin, Index end);
+  template <class Wide, class Decode, class Visit>
+  void decode(const Step& step, Index begin, Index end, Decode decode_one, Visit visit_one);
   void visit_numbers(const Step& step, const Data& numbers, Index begin, Index end);
   void visit_pairs(const Step& step, const Data& structs, Index item);
   void visit_pair(const Step (&steps)[2], const Data* const (&data)[2], Index begin, Index end);

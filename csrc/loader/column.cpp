@@ -21,7 +21,7 @@ double Column::values_per_item(int depth) const {
 
 Level& Column::open_level(int depth, bool is_dim) {
   if (leaf_depth_ != kUnknown && depth >= leaf_depth_) {
-    throw Fault{"is a list, but earlier items at this depth are numbers"};
+    throw Fault{std::string("is a list, but earlier items at this depth are ") + leaf_name + "s"};
   }
   if (depth >= kMaxDims) {
     throw Fault{"is nested more than " + to_string(kMaxDims) + " deep; does it contain itself?"};
@@ -45,12 +45,13 @@ void Column::add_lists(int depth, Index length, Index count, bool is_dim) {
 
 void Column::expect_value(int depth) {
   if (depth == leaf_depth_) return;
+  const auto found = [&] { return std::string("is a ") + leaf_name; };
   if (depth < dims_) {
-    throw Fault{"is a number, but a list is expected: the field has " + to_string(dims_) + " dims"};
+    throw Fault{found() + ", but a list is expected: the field has " + to_string(dims_) + " dims"};
   }
-  if (depth == 0) throw Fault{"is a number, but a list is expected"};
+  if (depth == 0) throw Fault{found() + ", but a list is expected"};
   if (leaf_depth_ != kUnknown || depth < int(levels_.size())) {
-    throw Fault{"is a number, but earlier items at this depth are lists"};
+    throw Fault{found() + ", but earlier items at this depth are lists"};
   }
   leaf_depth_ = depth;
   // An Arrow type shows the depth even where no list has been seen on the way there.

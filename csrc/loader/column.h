@@ -38,6 +38,9 @@ class Column {
  public:
   Column(int dims, std::optional<DType> dtype, bool even_features);
 
+  // What messages call a leaf.
+  const char* leaf_name = "number";
+
   int dims() const { return dims_; }
   int leaf_depth() const { return leaf_depth_; }
   std::optional<DType> dtype() const { return dtype_; }

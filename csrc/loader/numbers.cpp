@@ -65,6 +65,20 @@ bool has_type(py::handle item, py::handle type) {
 
 bool is_tensor(py::handle item) { return has_type(item, array_types().tensor); }
 
+bool is_plain_array(py::handle item) { return py::type::handle_of(item).is(array_types().array); }
+
+std::string describe_value(const void* values, DType dtype, Index at) {
+  const auto widened = [&](auto wide) {
+    Index one = 1;
+    const char* value = static_cast<const char*>(values) + at * dtype.size();
+    convert(value, dtype, &wide, dtype_of<decltype(wide)>(), one, false);
+    return describe(py::cast(wide));
+  };
+  return dtype.kind == Kind::Float ? widened(double{})
+         : dtype.kind == Kind::Int ? widened(int64_t{})
+                                   : widened(uint64_t{});
+}
+
 bool is_numeric_array(py::handle item) {
   return is_tensor(item) || (has_type(item, array_types().array) &&
                              numeric_dtype(py::reinterpret_borrow<py::array>(item).dtype()));
@@ -247,10 +261,12 @@ void Walker::add_array(const View& array, py::handle original) {
   Index at = product(array.shape);
   const Loss loss = column_.add_values(array.data, array.dtype, at);
   if (loss == Loss::None) return;
-  const py::object value = py::hasattr(original, "reshape")
-                               ? original.attr("reshape")(-1)[py::int_(at)].attr("item")()
-                               : py::reinterpret_borrow<py::object>(original);
-  Fault fault{"is " + explain(describe(value), loss, *column_.dtype())};
+  const std::string value =
+      !original ? describe_value(array.data, array.dtype, at)
+      : py::hasattr(original, "reshape")
+          ? describe(original.attr("reshape")(-1)[py::int_(at)].attr("item")())
+          : describe(original);
+  Fault fault{"is " + explain(value, loss, *column_.dtype())};
   for (auto size = array.shape.rbegin(); size != array.shape.rend(); at /= *size++) {
     fault.inside(at % *size);
   }

@@ -55,28 +55,134 @@ inline PyObject* find_plainly(PyObject* record, PyObject* key) {
   return nullptr;
 }
 
+// Whether a path that names a position picks from this item. A list of dicts may have it as a key.
+inline bool is_row(PyObject* item, Index position) {
+  return position >= 0 && is_list_or_tuple(item) &&
+         !(Py_SIZE(item) > 0 && PyDict_Check(PySequence_Fast_GET_ITEM(item, 0)));
+}
+
+// Null if the row is too short.
+inline PyObject* pick(PyObject* row, Index position) {
+  return position < Py_SIZE(row) ? PySequence_Fast_GET_ITEM(row, position) : nullptr;
+}
+
+// Reads built-in numbers as T.
 template <class T>
-class PlainRows {
+class PlainNumbers {
  public:
-  PlainRows(Column& column, DType default_float)
-      : column_(column),
-        exact_(column.inferred()),
+  using Value = T;
+
+  PlainNumbers(const Column& column, DType default_float)
+      : exact_(column.inferred()),
         int_type_(column.absorbs(dtype_of<int64_t>()) ? &PyLong_Type : nullptr),
         float_type_(column.absorbs(default_float) ? &PyFloat_Type : nullptr) {}
 
+  // Reads four items at a time. The last four repeat the last item to fill up, which writes up to
+  // three values too many, so that short rows of any length take the same branches.
+  __attribute__((always_inline)) Index read_row(PyObject* const* items, Index count, T* out) const {
+    const auto read_four = [&](Index at, Index b, Index c, Index d) __attribute__((always_inline)) {
+      prefetch_successors(items[at]);
+      prefetch_successors(items[c]);
+      return read_usual(items[at], out[at]) && read_usual(items[b], out[at + 1]) &&
+             read_usual(items[c], out[at + 2]) && read_usual(items[d], out[at + 3]);
+    };
+    if (count == 0) return 0;
+    const Index last = count - 1;
+    Index at = 0;
+    for (; at + 4 < count; at += 4) {
+      prefetch_successors(items + at);
+      if (!read_four(at, at + 1, at + 2, at + 3)) return read_slowly(items, at, count, out);
+    }
+    const bool read = read_four(at, std::min(at + 1, last), std::min(at + 2, last), last);
+    return read ? count : read_slowly(items, at, count, out);
+  }
+
+  bool read(PyObject* item, T& out) const {
+    const PyTypeObject* type = Py_TYPE(item);
+    if (type == int_type_) {
+      int64_t value;
+      if (!read_small_int(item, value)) {
+        int overflow;
+        value = PyLong_AsLongLongAndOverflow(item, &overflow);
+        if (overflow) return false;
+      }
+      return convert_one(value, out, exact_) == Loss::None;
+    }
+    if (type == float_type_) {
+      return convert_one(PyFloat_AS_DOUBLE(item), out, exact_) == Loss::None;
+    }
+    return type == &PyBool_Type && convert_one(int64_t{item == Py_True}, out, false) == Loss::None;
+  }
+
+ private:
+  // The one type of Python number that a column of T mostly holds.
+  __attribute__((always_inline)) bool read_usual(PyObject* item, T& out) const {
+    if constexpr (std::is_same_v<T, Bool>) {
+      out.byte = item == Py_True;
+      return FOLDED_LIKELY(PyBool_Check(item));
+    } else if constexpr (std::is_integral_v<T>) {
+      int64_t value;
+      const PyTypeObject* usual = std::is_same_v<T, int64_t> ? &PyLong_Type : int_type_;
+      return FOLDED_LIKELY(Py_TYPE(item) == usual) && read_small_int(item, value) &&
+             FOLDED_LIKELY(convert_one(value, out, false) == Loss::None);
+    } else {
+      return FOLDED_LIKELY(Py_TYPE(item) == float_type_) &&
+             FOLDED_LIKELY(convert_one(PyFloat_AS_DOUBLE(item), out, exact_) == Loss::None);
+    }
+  }
+
+  __attribute__((noinline)) Index read_slowly(PyObject* const* items, Index at, Index count,
+                                              T* out) const {
+    while (at < count && read(items[at], out[at])) ++at;
+    return at;
+  }
+
+  const bool exact_;
+  // Null where a value of that type would change the column's dtype.
+  const PyTypeObject *const int_type_, *const float_type_;
+};
+
+// Some items of a list. They are rows if there is a `level`, records if there is a `key`, and
+// else leaves.
+struct PlainTask {
+  PyObject* const* items;
+  Index count;
+  Level* level = nullptr;
+  bool must_be_even = false;
+  PyObject* key = nullptr;
+  Index position = -1;
+};
+
+// Adds items to the column, with `Leaves` such as `PlainNumbers`.
+template <class Leaves>
+class PlainRows {
+ public:
+  PlainRows(Column& column, Leaves leaves) : column_(column), leaves_(leaves) {}
+
   // Returns how many of the items it read.
+  Index read(const PlainTask& task) const {
+    if (task.level) return read_rows(task.items, task.count, *task.level, task.must_be_even);
+    if (task.key) return read_records(task.items, task.count, task.key, task.position);
+    return read_values(task.items, task.count);
+  }
+
+ private:
+  using T = typename Leaves::Value;
+
   Index read_values(PyObject* const* items, Index count) const {
-    const Index done = read_row(items, count, reserve(count));
+    const Index done = leaves_.read_row(items, count, reserve(count));
     column_.bytes().commit(done * sizeof(T));
     return done;
   }
 
-  // The same for the values that dicts have under `key`.
-  Index read_records(PyObject* const* records, Index count, PyObject* key) const {
+  // The same for the values that dicts have under `key`, or rows at `position`.
+  Index read_records(PyObject* const* records, Index count, PyObject* key, Index position) const {
     T* const out = reserve(count);
     Index done = 0;
     for (PyObject* value; done < count; ++done) {
-      if (!(value = find_plainly(records[done], key)) || !read(value, out[done])) break;
+      PyObject* record = records[done];
+      value = is_row(record, position) ? pick(record, position) : find_plainly(record, key);
+      if (!value || !leaves_.read(value, out[done])) break;
     }
     column_.bytes().commit(done * sizeof(T));
     return done;
@@ -104,7 +210,8 @@ class PlainRows {
       }
       T *const first = reserve(total), *out = first;
       Index whole = 0;
-      for (; whole < found && read_row(items[whole], lengths[whole], out) == lengths[whole];) {
+      for (; whole < found &&
+             leaves_.read_row(items[whole], lengths[whole], out) == lengths[whole];) {
         out += lengths[whole++];
       }
       column_.bytes().commit((out - first) * sizeof(T));
@@ -115,74 +222,12 @@ class PlainRows {
     return count;
   }
 
- private:
   T* reserve(Index count) const {
     return reinterpret_cast<T*>(column_.bytes().reserve((count + 3) * sizeof(T)));
   }
 
-  // Reads four items at a time. The last four repeat the last item to fill up, which writes up to
-  // three values too many, so that short rows of any length take the same branches.
-  __attribute__((always_inline)) Index read_row(PyObject* const* items, Index count, T* out) const {
-    const auto read_four = [&](Index at, Index b, Index c, Index d) __attribute__((always_inline)) {
-      prefetch_successors(items[at]);
-      prefetch_successors(items[c]);
-      return read_usual(items[at], out[at]) && read_usual(items[b], out[at + 1]) &&
-             read_usual(items[c], out[at + 2]) && read_usual(items[d], out[at + 3]);
-    };
-    if (count == 0) return 0;
-    const Index last = count - 1;
-    Index at = 0;
-    for (; at + 4 < count; at += 4) {
-      prefetch_successors(items + at);
-      if (!read_four(at, at + 1, at + 2, at + 3)) return read_slowly(items, at, count, out);
-    }
-    const bool read = read_four(at, std::min(at + 1, last), std::min(at + 2, last), last);
-    return read ? count : read_slowly(items, at, count, out);
-  }
-
-  // The one type of Python number that a column of T mostly holds.
-  __attribute__((always_inline)) bool read_usual(PyObject* item, T& out) const {
-    if constexpr (std::is_same_v<T, Bool>) {
-      out.byte = item == Py_True;
-      return FOLDED_LIKELY(PyBool_Check(item));
-    } else if constexpr (std::is_integral_v<T>) {
-      int64_t value;
-      const PyTypeObject* usual = std::is_same_v<T, int64_t> ? &PyLong_Type : int_type_;
-      return FOLDED_LIKELY(Py_TYPE(item) == usual) && read_small_int(item, value) &&
-             FOLDED_LIKELY(convert_one(value, out, false) == Loss::None);
-    } else {
-      return FOLDED_LIKELY(Py_TYPE(item) == float_type_) &&
-             FOLDED_LIKELY(convert_one(PyFloat_AS_DOUBLE(item), out, exact_) == Loss::None);
-    }
-  }
-
-  __attribute__((noinline)) Index read_slowly(PyObject* const* items, Index at, Index count,
-                                              T* out) const {
-    while (at < count && read(items[at], out[at])) ++at;
-    return at;
-  }
-
-  bool read(PyObject* item, T& out) const {
-    const PyTypeObject* type = Py_TYPE(item);
-    if (type == int_type_) {
-      int64_t value;
-      if (!read_small_int(item, value)) {
-        int overflow;
-        value = PyLong_AsLongLongAndOverflow(item, &overflow);
-        if (overflow) return false;
-      }
-      return convert_one(value, out, exact_) == Loss::None;
-    }
-    if (type == float_type_) {
-      return convert_one(PyFloat_AS_DOUBLE(item), out, exact_) == Loss::None;
-    }
-    return type == &PyBool_Type && convert_one(int64_t{item == Py_True}, out, false) == Loss::None;
-  }
-
   Column& column_;
-  const bool exact_;
-  // Null where a value of that type would change the column's dtype.
-  const PyTypeObject *const int_type_, *const float_type_;
+  const Leaves leaves_;
 };
 
 }  // namespace folded

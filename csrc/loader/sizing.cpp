@@ -68,6 +68,11 @@ Walker::Size Walker::measure(py::handle item, Place place, Sizes& shared) {
     if (length < 0) PyErr_Clear();
     return Size{bytes, has_axis(place.depth) ? std::max<double>(length, 0) : 0};
   };
+  if (const Index position = position_at(place); folded::is_row(item.ptr(), position)) {
+    const auto value = py::reinterpret_borrow<py::object>(pick(item.ptr(), position));
+    return least_size(value ? value.ptr() : Py_None, {place.depth, place.step + 1}, shared);
+  }
+  if (is_span(place)) return {2.0 * value_bytes(), 2};
   if (is_list_or_tuple(item.ptr())) {
     Size size = of_length(sizeof(Index));
     if (is_row) return {size.bytes + double(Py_SIZE(item.ptr())) * value_bytes(), size.items};

@@ -32,7 +32,10 @@ Walker::Walker(const Field& field, int dims, std::optional<DType> dtype, DType d
     : field_(field),
       steps_(field.keys.size()),
       default_float_(default_float),
-      column_(dims, dtype, field.strict_features) {
+      column_(dims, field.decodes() ? dtype.value_or(dtype_of<int64_t>()) : dtype,
+              field.strict_features) {
+  if (field.decodes()) column_.leaf_name = field.unit ? "time" : "single value";
+  if (field.unit) clock_.emplace(*field.unit);
   // A missing span is two values, even in a batch that has no other span to show it.
   if (!field.pair_keys.empty() && dims > 0) column_.suggest(dtype_of<int64_t>(), dims, {2});
 }
@@ -76,9 +79,12 @@ bool Walker::visit_builtin(py::handle item, Place place) {
   } else if (item.is_none()) {
     visit_missing(place, "is None");
   } else {
-    return at_leaves(place) && !objects_ &&
-           (visit_number(item, place.depth) || visit_plain_tensor(item, place) ||
-            visit_numpy(item, place));
+    if (!at_leaves(place) || objects_) return false;
+    // A filler may be any number, and an array of spans may have rows to shorten.
+    const bool takes_numbers = (!field_.decodes() || filling_) && !has_long_spans(item, place);
+    return (takes_numbers && (visit_number(item, place.depth) || visit_plain_tensor(item, place) ||
+                              visit_numpy(item, place))) ||
+           (field_.decodes() && visit_decoded(item, place));
   }
   return true;
 }
@@ -111,8 +117,18 @@ void Walker::require_same_labels(py::handle item) {
   }
 }
 
+// Whether it is an array whose last axis holds spans with more than their bounds.
+bool Walker::has_long_spans(py::handle item, Place place) const {
+  if (field_.pair_keys.empty() || !is_numeric_array(item)) return false;
+  if (is_tensor(item) && item.attr("is_nested").cast<bool>()) return false;
+  const py::tuple shape = item.attr("shape");
+  const int axes = shape.size();
+  return axes > 0 && is_span({place.depth + axes - 1, place.step}) &&
+         shape[axes - 1].cast<Index>() > 2;
+}
+
 py::object Walker::adapt(py::handle item, Place place) const {
-  const bool wants_numbers = at_leaves(place) && !objects_;
+  const bool wants_numbers = at_leaves(place) && !objects_ && !has_long_spans(item, place);
   try {
     return field_.adapt(item, wants_numbers,
                         at_leaves(place) ? field_.pair_keys : py::tuple(field_.keys[place.step]));
@@ -124,7 +140,9 @@ py::object Walker::adapt(py::handle item, Place place) const {
 }
 
 void Walker::visit_list(py::handle list, Place place) {
-  const Index length = PySequence_Fast_GET_SIZE(list.ptr());
+  if (visit_row(list, place)) return;
+  Index length = PySequence_Fast_GET_SIZE(list.ptr());
+  if (is_span(place)) length = std::min<Index>(length, 2);
   if (!at_leaves(place) && place.depth == column_.dims() && objects_) {
     throw Fault{"is a list, but a dict is expected"};
   }
@@ -136,6 +154,27 @@ void Walker::visit_list(py::handle list, Place place) {
     column_.expect_growth(1.1 * length / first);
   }
   visit_items(list, first, length, place);
+}
+
+// Picks from a list, if it is the row that the path names a position of.
+bool Walker::visit_row(py::handle row, Place place) {
+  const Index position = position_at(place);
+  if (position < 0) return false;
+  if (!is_row(row.ptr(), position)) {
+    const auto first = py::reinterpret_borrow<py::object>(pick(row.ptr(), 0));
+    if (size_t step = place.step; follow_key(first, step)) return false;
+  }
+  if (PyObject* value = pick(row.ptr(), position)) {
+    visit(py::reinterpret_borrow<py::object>(value), {place.depth, place.step + 1});
+  } else {
+    visit_short_row(Py_SIZE(row.ptr()), place);
+  }
+  return true;
+}
+
+void Walker::visit_short_row(Index length, Place place) {
+  visit_missing(place, "is absent: its row has " + std::to_string(length) +
+                           (length == 1 ? " value" : " values"));
 }
 
 void Walker::visit_items(py::handle list, Index rank, Index stop, Place place) {
@@ -159,22 +198,26 @@ Index Walker::read_plain(py::handle list, Index start, Index count, Place place)
   if (below < 1 || below > 2 || count == 0 || !column_.dtype() || objects_) return 0;
   const bool in_records = below == 1 && place.step + 1 == steps_;
   if (!at_leaves(place) && !in_records) return 0;
-  PyObject* const* items = PySequence_Fast_ITEMS(list.ptr()) + start;
+  PlainTask task{PySequence_Fast_ITEMS(list.ptr()) + start, count};
+  if (in_records) {
+    PyObject* keys = PyTuple_GET_ITEM(field_.keys.ptr(), place.step);
+    if (PyTuple_GET_SIZE(keys) != 1) return 0;
+    task.key = PyTuple_GET_ITEM(keys, 0);
+    task.position = position_at(place.inner());
+  } else if (below == 2) {
+    task.level = &column_.level(place.depth + 1);
+    task.must_be_even = column_.must_be_even(place.depth + 1) || is_span(place.inner());
+  }
   const Index before = column_.bytes().size();
   Index done = 0;
-  with_type(*column_.dtype(), [&](auto type) {
-    const PlainRows<decltype(type)> reader(column_, default_float_);
-    if (in_records) {
-      const py::tuple keys = field_.keys[place.step];
-      if (keys.size() == 1) done = reader.read_records(items, count, keys[0].ptr());
-    } else if (below == 1) {
-      done = reader.read_values(items, count);
-    } else {
-      done = reader.read_rows(items, count, column_.level(place.depth + 1),
-                              column_.must_be_even(place.depth + 1));
-      if (done) column_.mark_dim(place.depth + 1);
-    }
-  });
+  if (field_.decodes() && !filling_) {
+    done = read_decoded(task);
+  } else {
+    with_type(*column_.dtype(), [&](auto type) {
+      done = PlainRows(column_, PlainNumbers<decltype(type)>(column_, default_float_)).read(task);
+    });
+  }
+  if (done && task.level) column_.mark_dim(place.depth + 1);
   work_ += column_.bytes().size() - before + (below == 1 ? 0 : done * kItemWork);
   return done;
 }
@@ -241,9 +284,10 @@ void Walker::visit_missing(Place place, const std::string& found) {
     // Objects may be None, and only the whole first reading shows that there are none.
     if (field_.objects_allowed && !column_.settled()) return column_.mark_stale();
     const bool is_list = depth < std::max(column_.dims(), 1);
-    const char* expected = !at_leaves(place) ? ""
-                           : is_list         ? ", but a list is expected"
-                                             : ", but the field holds numbers";
+    const char* expected = !at_leaves(place)  ? ""
+                           : is_list          ? ", but a list is expected"
+                           : field_.decodes() ? ""
+                                              : ", but the field holds numbers";
     throw Fault{found + expected + "; pass missing= to fill it in"};
   }
   if (depth < column_.dims()) return column_.add_lists(depth, 0, 1, true);
@@ -294,7 +338,11 @@ void Walker::visit_non_number(py::handle item, Place place) {
   const int depth = place.depth;
   const bool is_list = depth < std::max({column_.dims(), column_.leaf_depth(), 1});
   if (at_leaves(place) && !is_list) expect_objects();
-  const char* expected = !at_leaves(place) ? "a dict" : is_list ? "a list" : "a number";
+  const char* expected = !at_leaves(place)   ? position_at(place) < 0 ? "a dict" : "a row or a dict"
+                         : is_list           ? "a list"
+                         : field_.vocabulary ? "a string or an id"
+                         : field_.unit       ? "a date, a datetime or a duration"
+                                             : "a number";
   throw Fault{"is " + describe(item) + ", of type " + Py_TYPE(item.ptr())->tp_name + ", but " +
               expected + " is expected"};
 }

@@ -6,6 +6,8 @@
 #include <map>
 
 #include "loader/column.h"
+#include "loader/times.h"
+#include "loader/vocabulary.h"
 
 namespace folded {
 
@@ -18,7 +20,15 @@ struct Field {
   std::optional<py::object> missing;
   bool strict_features, objects_allowed;
   py::function adapt, labels_of;
+  std::optional<Vocabulary> vocabulary;
+  std::optional<TimeUnit> unit;
+  // For each step, the position in a row that its part of the path names, or -1.
+  std::vector<Index> positions;
+
+  bool decodes() const { return vocabulary || unit; }
 };
+
+struct PlainTask;
 
 class Walker {
  public:
@@ -48,10 +58,13 @@ class Walker {
   void visit(py::handle item, Place place);
   bool visit_builtin(py::handle item, Place place);
   void visit_other(py::handle item, Place place);
+  bool has_long_spans(py::handle item, Place place) const;
   py::object adapt(py::handle item, Place place) const;
   void require_same_labels(py::handle item);
   void visit_list(py::handle list, Place place);
   void visit_items(py::handle list, Index rank, Index stop, Place place);
+  bool visit_row(py::handle row, Place place);
+  void visit_short_row(Index length, Place place);
   Index read_plain(py::handle list, Index start, Index count, Place place);
   void visit_record(py::handle record, Place place);
   void visit_pairs(py::handle begins, py::handle ends, Place place);
@@ -68,9 +81,34 @@ class Walker {
   bool visit_plain_tensor(py::handle item, Place place);
   void visit_tensor(const py::tuple& adapted, Place place);
   bool open_array(DType dtype, const Shape& shape, int depth);
-  void add_array(const View& array, py::handle original);
+  // A fault shows the value as `original` has it, if there is one.
+  void add_array(const View& array, py::handle original = {});
   template <class T>
   void add_number(T value, DType counts_as, py::handle original);
+
+  Index read_decoded(const PlainTask& task);
+  bool visit_decoded(py::handle item, Place place);
+  bool visit_decoded_array(py::handle item, Place place);
+  void add_text(std::string_view text, Place place);
+  void add_id(int64_t id, Place place);
+  void add_time(const Time& time, Place place);
+  template <class T>
+  void add_decoded(T value) {
+    add_array({reinterpret_cast<char*>(&value), dtype_of<T>(), {}});
+  }
+  bool counts_fractions() const {
+    const Kind kind = column_.dtype()->kind;
+    return clock_ && kind != Kind::Int && kind != Kind::UInt && kind != Kind::Bool;
+  }
+
+  // The position that the path picks from a list here, or -1. Lists outside the leaves are dims.
+  Index position_at(Place place) const {
+    return at_leaves(place) || place.depth != column_.dims() ? -1 : field_.positions[place.step];
+  }
+  // Whether a list here is a span, of which only the first two values count.
+  bool is_span(Place place) const {
+    return at_leaves(place) && place.depth == column_.dims() && !field_.pair_keys.empty();
+  }
 
   bool at_leaves(Place place) const { return place.step == steps_; }
   // The value under the next keys of the path, and the step after those keys; null if absent.
@@ -109,6 +147,8 @@ class Walker {
   const DType default_float_;
   Column column_;
   std::optional<py::list> objects_;
+  std::optional<Clock> clock_;
+  std::string scratch_;
   py::list live_tensors_;
   py::handle root_, padded_;
   // While measuring: a bit for each depth that has an axis, and the most items that a list at a
@@ -130,6 +170,10 @@ std::string describe(py::handle item);
 // Null if the key is absent.
 py::object lookup(py::handle dict, py::handle key);
 bool is_tensor(py::handle item);
+// A NumPy array that is of no subclass.
+bool is_plain_array(py::handle item);
+// The number `at` among `values`, for messages.
+std::string describe_value(const void* values, DType dtype, Index at);
 // A tensor, or a NumPy array of numbers.
 bool is_numeric_array(py::handle item);
 // The values of an array or a tensor, or else the `len`, or else 0. Reads no item.

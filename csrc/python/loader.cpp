@@ -29,17 +29,39 @@ py::tuple load(py::handle data, const Field& field, int dims, int dtype, int def
   }
 }
 
+// The position that a key of digits names, or -1.
+Index position_named(py::handle key) {
+  if (!PyUnicode_Check(key.ptr())) return -1;
+  std::string scratch;
+  const std::string digits(utf8_of(key.ptr(), scratch));
+  const bool is_number = digits.find_first_not_of("0123456789") == digits.npos;
+  return is_number && !digits.empty() && digits.size() < 18 ? std::stoll(digits) : -1;
+}
+
+Field make_field(std::string name, py::tuple keys, py::tuple pair_keys, py::tuple missing,
+                 bool strict_features, bool objects_allowed, py::function adapt,
+                 py::function labels_of, std::optional<py::dict> vocab,
+                 std::optional<int64_t> unknown, std::optional<std::string> unit) {
+  const auto filler = missing.empty() ? std::optional<py::object>() : missing[0];
+  Field field{name, keys, pair_keys, filler, strict_features, objects_allowed, adapt, labels_of};
+  if (vocab) field.vocabulary.emplace(*vocab, unknown);
+  if (unit) field.unit.emplace(*unit);
+  for (py::handle step : keys) {
+    if (!PyTuple_Check(step.ptr()) || py::len(step) == 0) {
+      throw std::invalid_argument("each step of a path is a tuple of keys");
+    }
+    field.positions.push_back(position_named(PyTuple_GET_ITEM(step.ptr(), 0)));
+  }
+  return field;
+}
+
 }  // namespace
 
 void bind_loader(py::module_& module) {
   py::class_<Field>(module, "Field", py::is_final())
-      .def(py::init([](std::string name, py::tuple keys, py::tuple pair_keys, py::tuple missing,
-                       bool strict_features, bool objects_allowed, py::function adapt,
-                       py::function labels_of) {
-        const auto filler = missing.empty() ? std::optional<py::object>() : missing[0];
-        return Field{name,  keys,     pair_keys, filler, strict_features, objects_allowed,
-                     adapt, labels_of};
-      }));
+      .def(py::init(&make_field), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
+           py::arg(), py::arg(), py::arg("vocab") = py::none(), py::arg("unknown") = py::none(),
+           py::arg("unit") = py::none());
   module.def("load", &load);
   module.def("machine_memory", &machine_memory);
 }

@@ -43,14 +43,25 @@ def _values_under(item: Any, keys: tuple[Any, ...]) -> dict[Any, Any] | None:
     if isinstance(item, Mapping):
         return {key: item[key] for key in keys if key in item}
     if isinstance(item, np.void) and item.dtype.names:
-        return {key: item[key] for key in keys if key in item.dtype.fields}  # type: ignore[operator]
+        return _named_or_numbered(item, item.dtype.names, keys)
     if labels := labels_of(item):
         return {key: item[key] for key in keys if key in labels}
     if isinstance(item, tuple) and hasattr(item, "_fields"):
-        return {key: getattr(item, key) for key in keys if key in item._fields}
+        return _named_or_numbered(item, item._fields, keys)
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         return {key: getattr(item, key) for key in keys if key in item.__dataclass_fields__}
     return None
+
+
+def _named_or_numbered(row: Any, names: tuple[str, ...], keys: tuple[Any, ...]) -> dict[Any, Any]:
+    """The values of a row that has names, which a key of digits still picks by position."""
+    found = {}
+    for key in keys:
+        if key in names:
+            found[key] = row[names.index(key)]
+        elif isinstance(key, str) and key.isascii() and key.isdigit() and int(key) < len(names):
+            found[key] = row[int(key)]
+    return found
 
 
 def labels_of(item: Any) -> list[Any]:
@@ -97,6 +108,24 @@ def adapt(item: Any, wants_numbers: bool, keys: tuple[Any, ...]) -> Any:
     if hasattr(item, "__len__") and hasattr(item, "__getitem__"):
         return _listed(item)
     return _adapt_number(item)
+
+
+def adapt_to_decode(item: Any, wants_leaves: bool, keys: tuple[Any, ...]) -> Any:
+    """`adapt` for a field with a vocabulary or a unit, whose leaves are checked one by one."""
+    if not wants_leaves:
+        return adapt(item, False, keys)
+    if isinstance(item, bool):
+        return ...
+    if not isinstance(item, np.ndarray | np.generic) or item.dtype.kind not in "biufUT":
+        if isinstance(item, np.ndarray) and item.ndim == 0 and not np.ma.is_masked(item):
+            return np.asarray(item)[()] if item.dtype.kind in "mM" else ...
+        item = adapt(item, True, keys)
+        if type(item) is tuple:
+            item = item[1]
+        elif not isinstance(item, np.ndarray):
+            return item
+    require_room(math.prod(size or 1 for size in item.shape), 40)
+    return item.tolist()
 
 
 def _listed(items: Any) -> list[Any]:

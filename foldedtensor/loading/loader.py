@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import operator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +19,7 @@ from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number, encode_pad_value, too_much_padding
 from ..layout.structure import Structure
 from ..ops.refold import refold
-from .adapt import adapt, labels_of
+from .adapt import adapt, adapt_to_decode, labels_of
 
 
 class Unset(enum.Enum):
@@ -59,18 +61,58 @@ def reader(
     missing: Any = UNSET,
     strict_features: bool = False,
     objects_allowed: bool = False,
+    vocab: Mapping[str, int] | None = None,
+    unknown: int | None = None,
+    unit: str | None = None,
 ) -> _C.Field:
     """How to read one field.
 
     `name` starts the paths in errors. `keys[i][j]` is the key that stands for the parts i
-    to i + j of the field's path. A dict with the two `pair_keys` counts as a pair of its
-    values. `strict_features` refuses uneven feature axes, and `objects_allowed` takes a
-    field whose leaves are not numbers.
+    to i + j of the field's path. A part made of digits also picks that position of a list that
+    lies inside all the dims. A dict with the two `pair_keys` counts as a pair of its values, and
+    so do the first two values of a longer row. `strict_features` refuses uneven feature axes,
+    and `objects_allowed` takes a field whose leaves are not numbers.
+
+    `vocab` gives the ids of strings, and `unknown` the id of any other string. An integer in such
+    a field must be one of these ids, or -100, which losses skip. A -1 that is no id is missing,
+    as in a `ClassLabel`. `unit` turns times into counts since 1970, and durations into counts:
+    "s" takes times without a zone, and "s, UTC" times with one. In both kinds of field NaN is
+    missing, `missing` may be any number, and the dtype is int64 by default.
     """
-    filler = () if missing is UNSET else (missing,)
+    if vocab is not None and unit is not None:
+        raise ValueError("give vocab or unit, not both: a field holds strings or times")
+    if unknown is not None and vocab is None:
+        raise ValueError("unknown is the id of the strings that vocab lacks, so it needs vocab=")
+    if not isinstance(unit, str | None):
+        unit = repr(unit)  # The loader refuses it with the list of units.
+    decodes = vocab is not None or unit is not None
     return _C.Field(
-        name, keys, pair_keys, filler, strict_features, objects_allowed, adapt, labels_of
+        name,
+        keys,
+        pair_keys,
+        () if missing is UNSET else (missing,),
+        strict_features,
+        objects_allowed and not decodes,
+        adapt_to_decode if decodes else adapt,
+        labels_of,
+        None if vocab is None else _check_vocab(vocab),
+        None if unknown is None else _check_id(unknown, "unknown"),
+        unit,
     )
+
+
+def _check_vocab(vocab: Mapping[str, int]) -> dict[str, int]:
+    for word in vocab:
+        if not isinstance(word, str):
+            raise ValueError(f"vocab must map strings to ids, but has the key {word!r}")
+    return {word: _check_id(number, f"vocab[{word!r}]") for word, number in vocab.items()}
+
+
+def _check_id(number: Any, name: str) -> int:
+    is_integer = hasattr(number, "__index__") and not isinstance(number, bool)
+    if not is_integer or not -(2**63) <= operator.index(number) < 2**63:
+        raise ValueError(f"{name} must be an id, an integer that int64 holds, but is {number!r}")
+    return int(number)
 
 
 def dtype_code(dtype: torch.dtype | None) -> int:
