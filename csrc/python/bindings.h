@@ -11,6 +11,7 @@ namespace folded {
 
 void bind_structure(pybind11::module_& module);
 void bind_picks(pybind11::module_& module);
+void bind_derive(pybind11::module_& module);
 void bind_bags(pybind11::module_& module);
 void bind_batching(pybind11::module_& module);
 void bind_kernels(pybind11::module_& module);

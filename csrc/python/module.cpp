@@ -3,6 +3,7 @@
 PYBIND11_MODULE(_C, module) {
   folded::bind_structure(module);
   folded::bind_picks(module);
+  folded::bind_derive(module);
   folded::bind_bags(module);
   folded::bind_batching(module);
   folded::bind_kernels(module);

@@ -1,5 +1,4 @@
-#include "core/picks.h"
-
+#include "core/derive.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 
@@ -27,6 +26,14 @@ void bind_picks(py::module_& module) {
              bool shared, const std::string& label) {
             return Picks::by_ranks(old, view_of(ranks), nesting.value_or(nullptr), shared, label);
           })
+      .def_static(
+          "by_places",
+          [](const Structure& old, int parent, py::handle places, Structure::Pointer nesting,
+             int own_parent, const std::string& label) {
+            return picks_by_places(old, parent, view_of(places), nesting, own_parent, label);
+          },
+          py::arg(), py::arg(), py::arg(), py::arg().none(false), py::arg(), py::arg())
+      .def_static("of_ranges", &picks_of_ranges)
       .def_static("joined", [](const py::tuple& old) { return Picks::joined(sources_of(old)); })
       .def_static("repeated", &Picks::repeated, py::arg().none(false), py::arg())
       .def("inside",

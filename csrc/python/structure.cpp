@@ -1,4 +1,4 @@
-#include "core/ranges.h"
+#include "core/derive.h"
 #include "python/bindings.h"
 #include "python/dlpack.h"
 
@@ -102,6 +102,7 @@ void bind_structure(py::module_& module) {
       .def("packed", &Ranges::packed)
       .def("singles", &Ranges::singles)
       .def("owners", [](const Ranges& self) { return to_capsule(member_owners(self)); })
+      .def("places", [](const Ranges& self) { return to_capsule(member_places(self)); })
       .def("edges", &Ranges::edges)
       .def("members", [](const Ranges& self) { return to_numpy(*self.members()); })
       .def("positions", [](const Ranges& self, py::handle geometry) {
