@@ -14,11 +14,16 @@ from ..models.plain import to_tensors
 from ..stored import VERSION, check_version, require
 from ..tensor.folded import FoldedTensor
 from .moving import moved_together
+from .selecting import filtered, sliced
 from .trainers import guard_against_cuts
+from .unbind import unbind
+from .widths import check_widths
 
 
 class Batch(dict[Any, Any]):
-    """A dict of fields. All its state is on its tensors, so `Batch(dict(batch))` is a copy.
+    """A dict of fields. All its state is on its values, so `Batch(dict(batch))` is a copy.
+
+    `batch[{dim: slice}]` cuts a dim in every field that has it, as `truncate` does.
 
     >>> batch = fold_collate(full_names=("doc", "word"))([{"ids": [1, 2]}, {"ids": [3]}])
     >>> batch.refold("word")["ids"]
@@ -26,6 +31,35 @@ class Batch(dict[Any, Any]):
     """
 
     __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return sliced(self, key) if isinstance(key, dict) else dict.__getitem__(self, key)
+
+    def filter(self, keep: Tensor) -> Batch:
+        """Keeps the items where `keep` is true, in every field that has its innermost dim.
+
+        `keep` is a folded boolean, or a plain one with a value for each sample. Collated strings
+        are selected too, and spans and indices follow, as under `truncate`. On another device,
+        this waits for the values of `keep`.
+
+        >>> collate = fold_collate({"ids": ("doc", "word"), "ents": Spans(("doc", "ent"), "word")})
+        >>> batch = collate([{"ids": [7, 0, 9], "ents": [(0, 2), (2, 3)]}])
+        >>> batch.filter(batch["ids"] > 0).unbind()
+        [{'ids': [7, 9], 'ents': [[1, 2]]}]
+        """
+        return filtered(self, keep)
+
+    def unbind(self) -> list[dict[Any, Any]]:
+        """One dict of plain Python values per sample, without padding.
+
+        Dotted keys become nested again, as lists of dicts along the dims that their fields
+        share. A key stays dotted if its start is a field too, as "ents.label" beside "ents".
+
+        >>> batch = fold_collate()([{"ents": [{"label": 3}, {"label": 4}]}, {"ents": []}])
+        >>> batch.unbind()
+        [{'ents': [{'label': 3}, {'label': 4}]}, {'ents': []}]
+        """
+        return unbind(self)
 
     def to(self, *args: Any, **kwargs: Any) -> Batch:
         """Like `Module.to`: every tensor moves, and a float dtype casts only the floats.
@@ -78,11 +112,13 @@ class Batch(dict[Any, Any]):
         """Refolds each field that has the last of `dims`, or each one named in `fields`.
 
         A field gets those of `dims` that it has, and always its innermost dim. `padding`
-        takes the options of `FoldedTensor.refold`.
+        takes the options of `FoldedTensor.refold`, and `pad_to_multiple_of` may be by dim too.
         """
         given: Any = as_dims(dims[0]) if len(dims) == 1 else dims
         folded = {key: x for key, x in self.items() if isinstance(x, FoldedTensor)}
-        for dim in (*given, *(padding.get("pad_to") or ())):
+        multiple, widths = check_widths(padding.get("pad_to"), padding.get("pad_to_multiple_of"))
+        padding["pad_to_multiple_of"] = multiple
+        for dim in (*given, *widths.dims()):
             if not any(_has(tensor, dim) for tensor in folded.values()):
                 raise ValueError(f"no field of the batch has a dim {dim!r}")
         if fields is None:
@@ -90,15 +126,23 @@ class Batch(dict[Any, Any]):
         else:
             keys = [fields] if isinstance(fields, str) else list(fields)
 
-        result = Batch(self)
+        result, without_axis = Batch(self), widths.dims()
         for key in keys:
             tensor, options = folded_field(self, key), dict(padding)
             own = [tensor.lengths.dim(dim) for dim in given if _has(tensor, dim)]
             if given and len(tensor.lengths) - 1 not in own:
                 own.append(len(tensor.lengths) - 1)
-            if options.get("pad_to"):
-                options["pad_to"] = {d: n for d, n in padding["pad_to"].items() if _has(tensor, d)}
+            if widths.dims():
+                target = tensor.lengths.refolded(own or None)
+                options["pad_to"] = widths.of(target)
+                without_axis = [
+                    dim
+                    for dim in without_axis
+                    if not _has(tensor, dim) or target.dim(dim) not in target.data_dims
+                ]
             result[key] = tensor.refold(*own, **options)
+        if without_axis:
+            raise ValueError(f"the padding names {without_axis[0]!r}, which has no axis")
         return result
 
     def copy(self) -> Batch:

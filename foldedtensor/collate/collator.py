@@ -10,18 +10,23 @@ import torch
 from torch.utils.data import get_worker_info
 
 from ..layout.dims import Dim, Names, as_dims, check_names, increasing_dims
-from ..layout.padding import TIGHT, Padding, check_side, check_size
+from ..layout.padding import TIGHT, Padding, check_side
 from ..loading.adapt import as_record
 from ..loading.arrow import Rows, as_rows, joined
+from ..loading.loader import UNSET
+from ..stored import require
 from .absent import absent_fields
 from .batch import Batch
 from .columns import Column, declare
+from .config import FORMAT, decode_all, encode
 from .discover import BARE, Found, column_for, discover
+from .fields import options_of
 from .pack import Pack
 from .plan import Plan
 from .trainers import guard_against_cuts
 from .transport import Together
-from .truncate import check_truncate
+from .truncate import Cuts, check_cuts, dims_of
+from .widths import NO_WIDTHS, Widths, check_widths
 
 Transform = Callable[[Batch], Batch]
 
@@ -31,37 +36,55 @@ def fold_collate(
     *,
     full_names: Iterable[str] | None = None,
     data_dims: Iterable[Dim] | None = None,
-    truncate: Mapping[str, slice] | None = None,
+    truncate: Mapping[Any, Any] | None = None,
     padding_side: str = "right",
-    pad_to_multiple_of: int | None = None,
+    pad_to: Mapping[str, int] | None = None,
+    pad_to_multiple_of: int | Mapping[str, int] | None = None,
     transforms: Iterable[Transform] = (),
+    format_version: int | None = None,
 ) -> Collator:
     """A picklable, stateless `collate_fn` that turns samples into folded tensors.
 
     It takes a list of samples, a dict of columns or Arrow data, and returns a `Batch`.
     Samples that are bare lists or arrays give one `FoldedTensor`, and tuples give a tuple.
 
-    `fields` maps key paths such as "visits.codes" to the names of their dims, a `Field` or
-    `Spans`. Without it every field is taken: one of depth k gets the first k `full_names`,
-    or else names made from its path. `data_dims` applies to each field as far as it goes.
-    `truncate` slices dims before padding, in every field that has them. `transforms` then
-    run in order, each from a `Batch` to a `Batch`.
+    `fields` maps key paths such as "visits.codes" to the names of their dims, or to a `Field`,
+    `Spans` or `Index`. Without it every field is taken: one of depth k gets the first k
+    `full_names`, or else names made from its path. `data_dims` applies to each field as far as
+    it goes.
+
+    `truncate` cuts dims before padding, in every field that has them. A cut is a slice, a list
+    of slices or a `RandomCrop`. Under a pair such as ("word", "piece"), it counts pieces and
+    keeps whole words. `pad_to` fixes the widths of axes, and `pad_to_multiple_of` rounds them
+    up, by dim or for every axis but the first. `transforms` then run in order, each from a
+    `Batch` to a `Batch`.
+
+    `collate.to_dict()` gives JSON data that `fold_collate(**config)` takes back. Only such data
+    has a `format_version`.
 
     >>> collate = fold_collate(full_names=("doc", "word"), truncate={"word": slice(2)})
     >>> batch = collate([{"ids": [1, 2, 3], "label": 0}, {"ids": [4], "label": 1}])
     >>> batch["ids"].tolist(), batch["label"].tolist()
     ([[1, 2], [4, 0]], [0, 1])
     """
+    if format_version is not None:
+        stored: dict[str, Any] = {"fields": fields, "truncate": truncate, "transforms": transforms}
+        stored |= {"pad_to": pad_to, "pad_to_multiple_of": pad_to_multiple_of}
+        options = decode_all(format_version, stored)
+        return fold_collate(
+            full_names=full_names, data_dims=data_dims, padding_side=padding_side, **options
+        )
     if fields is not None and full_names is not None:
         raise ValueError("give fields or full_names, not both: each field names its own dims")
-    multiple = 1 if pad_to_multiple_of is None else pad_to_multiple_of
+    multiple, widths = check_widths(pad_to, pad_to_multiple_of)
     return Collator(
         dict(fields) if isinstance(fields, Mapping) else fields,
         None if full_names is None else check_names(full_names),
         None if data_dims is None else as_dims(data_dims),
-        check_truncate(truncate),
-        Padding(check_side(padding_side), check_size(multiple, "pad_to_multiple_of", 1)),
+        check_cuts(truncate),
+        Padding(check_side(padding_side), multiple or 1),
         _check_transforms(transforms),
+        widths,
     )
 
 
@@ -73,44 +96,84 @@ def _check_transforms(transforms: Iterable[Transform]) -> tuple[Transform, ...]:
 
 
 class Collator:
-    """What `fold_collate` returns. It pickles as its options."""
+    """What `fold_collate` returns. Pickles of releases 1.0 and 1.1 call this constructor."""
 
     def __init__(
         self,
         fields: Mapping[Any, Any] | None,
         full_names: Names | None,
         data_dims: tuple[Dim, ...] | None,
-        cuts: dict[str, slice],
+        cuts: Cuts,
         padding: Padding,
         transforms: tuple[Transform, ...],
+        widths: Widths = NO_WIDTHS,
     ):
-        self._options = fields, full_names, data_dims, cuts, padding, transforms
+        columns = None if fields is None else declare(fields, data_dims)
+        self._fields = None if columns is None else {c.key: c.field for c in columns}
+        options = {
+            "fields": self._fields,
+            "full_names": full_names,
+            "data_dims": data_dims,
+            "truncate": cuts or None,
+            "padding_side": None if padding.side == "right" else padding.side,
+            "pad_to": widths.fixed or None,
+            "pad_to_multiple_of": widths.multiples or (padding.multiple > 1 and padding.multiple),
+            "transforms": list(transforms) or None,
+        }
+        self._options: dict[str, Any] = {k: x for k, x in options.items() if x or x == ()}
+        """The arguments of `fold_collate` that differ from their defaults."""
         self._transforms = transforms
-        padding = TIGHT if padding == TIGHT else padding
+        shaping = cuts, TIGHT if padding == TIGHT else padding, widths
         self._plan, self._may_be_absent = None, {}
-        if fields is not None:
-            columns = declare(fields, data_dims)
-            self._plan = Plan(columns, cuts, padding)
-            self._may_be_absent = {c.key: c.optional for c in columns if c.optional is not None}
-            self._plan_without = lru_cache(16)(partial(_plan_without, columns, cuts, padding))
-            names = [name for column in self._plan.columns for name in column.names]
-            _require_known(names, data_dims, cuts)
+        if columns is not None:
+            self._plan = Plan(columns, *shaping)
+            # The loader itself refuses an absent field that is neither optional nor filled in.
+            self._may_be_absent = {
+                c.key: c.field.optional
+                for c in columns
+                if c.field.optional or c.field.missing is not UNSET
+            }
+            self._plan_without = lru_cache(16)(partial(_plan_without, columns, shaping))
+            _require_known([name for c in columns for name in c.names], data_dims, cuts, widths)
+            _require_axes(columns, widths)
         elif full_names is not None:
-            _require_known(full_names, None, cuts)
+            _require_known(full_names, None, cuts, widths)
             if data_dims is not None:
                 data_dims = increasing_dims(data_dims, full_names, len(full_names), "data_dims")
-        self._plan_for = lru_cache(16)(partial(_plan_for, full_names, data_dims, cuts, padding))
+        self._plan_for = lru_cache(16)(partial(_plan_for, full_names, data_dims, shaping))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, which `fold_collate(**config)` takes back.
+
+        It includes this package's transforms. Any other transform is an error.
+        """
+        return self._encoded(as_json=True)
+
+    def _encoded(self, as_json: bool) -> dict[str, Any]:
+        options = {name: encode(value, as_json) for name, value in self._options.items()}
+        return {"format_version": FORMAT} | options
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # It decides the dtype of floats, so the caches of `datasets` must depend on it.
-        return Collator, self._options, {"_pickled_with": torch.get_default_dtype()}
+        return restore_collator, (self._encoded(as_json=False), str(torch.get_default_dtype()))
+
+    def __repr__(self) -> str:
+        lines = []
+        for name, value in self._options.items():
+            if name == "fields":
+                lines += ["{", *[f"    {k!r}: {_shown(x)}," for k, x in value.items()], "},"]
+            elif name == "transforms":
+                lines += ["transforms=[", *[f"    {step!r}," for step in value], "],"]
+            else:
+                lines.append(f"{name}={value!r},")
+        return "\n    ".join(["fold_collate(", *lines]) + ("\n)" if lines else ")")
 
     def uncut(self) -> Collator | None:
         """The same collator without `truncate` and transforms; None if it truncates nothing."""
-        fields, full_names, _, cuts, _, _ = self._options
+        if "truncate" not in self._options:
+            return None
+        full_names = self._options.get("full_names")
         # Flat fields cannot need more memory than the data has.
-        flat = () if fields or not full_names else full_names[-1:]
-        return Collator(fields, full_names, flat, {}, TIGHT, ()) if cuts else None
+        return Collator(self._fields, full_names, (full_names or ())[-1:], {}, TIGHT, ())
 
     def __call__(self, samples: Any) -> Any:
         result = self._in_the_form_of(samples)
@@ -137,7 +200,7 @@ class Collator:
         is_known = type(samples) is Rows or len(samples)
         plan = self._plan or self._plan_for(tuple(discover([samples])) if is_known else ())
         if self._may_be_absent and (
-            absent := absent_fields(samples, self._may_be_absent, self._options[0] or ())
+            absent := absent_fields(samples, self._may_be_absent, self._fields or ())
         ):
             plan = self._plan_without(absent)
         batch = plan(samples)
@@ -180,6 +243,23 @@ class Collator:
         return (tuple if get_worker_info() is None else Together)(groups.values())
 
 
+def restore_collator(config: dict[str, Any], default_dtype: str) -> Collator:
+    """Stored files name this function, like those of `foldedtensor.stored`.
+
+    The default dtype decides that of floats, so it is there for the caches of `datasets`.
+    """
+    require(config, dict, "a collator")
+    return fold_collate(**config)
+
+
+torch.serialization.add_safe_globals([restore_collator])
+
+
+def _shown(field: Any) -> str:
+    """A field that has only names is written as those."""
+    return repr(field.full_names if len(options_of(field)) == 1 else field)
+
+
 def _as_rows_or_columns(samples: Any) -> Any:
     if (rows := as_rows(samples)) is not None:
         return rows
@@ -202,9 +282,11 @@ def _keys_of(samples: Any) -> Collection[Any]:
 
 
 def _require_known(
-    names: Sequence[Dim], data_dims: tuple[Dim, ...] | None, cuts: Mapping[str, slice]
+    names: Sequence[Dim], data_dims: tuple[Dim, ...] | None, cuts: Cuts, widths: Widths
 ) -> None:
-    for option, dims in (("data_dims", data_dims or ()), ("truncate", cuts)):
+    options = {"data_dims": data_dims or (), "truncate": dims_of(cuts)}
+    options |= {"pad_to": list(widths.fixed), "pad_to_multiple_of": list(widths.multiples)}
+    for option, dims in options.items():
         for dim in dims:
             is_number = option == "data_dims" and dim in range(len(names))
             if dim not in names and not is_number:
@@ -212,28 +294,38 @@ def _require_known(
                 raise ValueError(f"{option} names {dim!r}, but the dims are {known}")
 
 
-def _plan_without(
-    columns: list[Column], cuts: dict[str, slice], padding: Padding, absent: tuple[Any, ...]
-) -> Plan:
+def _require_axes(columns: Sequence[Column], widths: Widths) -> None:
+    for dim in widths.dims():
+        has_axis = [c.names.index(dim) in c.data_dims for c in columns if dim in c.names]
+        if has_axis and not any(has_axis):
+            raise ValueError(f"the padding names {dim!r}, which has no axis; add it to data_dims")
+
+
+_Shaping = tuple[Cuts, Padding, Widths]
+
+
+def _plan_without(columns: list[Column], shaping: _Shaping, absent: tuple[Any, ...]) -> Plan:
     left_out = set(absent)
-    return Plan([column for column in columns if column.key not in left_out], cuts, padding)
+    return Plan([column for column in columns if column.key not in left_out], *shaping)
 
 
 def _plan_for(
     full_names: Names | None,
     data_dims: tuple[Dim, ...] | None,
-    cuts: dict[str, slice],
-    padding: Padding,
+    shaping: _Shaping,
     fields: tuple[Found, ...],
 ) -> Plan:
-    columns = [column_for(found, full_names, data_dims, cuts) for found in fields]
+    cuts, _, widths = shaping
+    columns = [column_for(found, full_names, data_dims, dims_of(cuts)) for found in fields]
     if full_names is None and fields:
         # Names come from the data here, and an empty field does not show those inside it.
         empty = tuple(
             str(c.key) for c, found in zip(columns, fields, strict=True) if found.kind == "nothing"
         )
-        hidden = [dim for dim in (*cuts, *(data_dims or ())) if str(dim).startswith(empty)]
+        named = *dims_of(cuts), *(data_dims or ()), *widths.dims()
+        names = [name for column in columns for name in column.names]
         _require_known(
-            [name for column in columns for name in column.names] + hidden, data_dims, cuts
+            names + [x for x in named if str(x).startswith(empty)], data_dims, cuts, widths
         )
-    return Plan(columns, cuts, padding)
+    _require_axes(columns, widths)
+    return Plan(columns, *shaping)

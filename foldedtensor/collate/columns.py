@@ -12,24 +12,21 @@ from .. import _C
 from ..layout.dims import Dim, Names, check_data_dims, increasing_dims
 from ..layout.dtypes import INFERRED
 from ..layout.padding import Number
-from ..loading.loader import UNSET, dtype_code, load, reader
-from .fields import Field, Spans
+from ..loading.loader import dtype_code, load, reader
+from .fields import Described, Field, Spans, as_described
 
 
 class Column(NamedTuple):
     key: Any
     """Its key in the batch."""
+    field: Any
+    """Its `Field`, `Spans` or `Index`. Objects that were not declared may have more dims there."""
     names: Names
     data_dims: tuple[int, ...]
     reader: _C.Field
     dtype: int = INFERRED
     pad_value: Number | None = 0
     """None for labels, whose dtype decides it."""
-    over: str | None = None
-    """For spans, the dim whose items they count."""
-    missing: Any = UNSET
-    optional: bool | None = None
-    """Whether it is left out if no sample has it; None if the loader would refuse that anyway."""
 
 
 def default_pad_value(key: Any) -> Number | None:
@@ -51,17 +48,13 @@ def declare(fields: Mapping[Any, Any], data_dims: tuple[Dim, ...] | None) -> lis
     columns = []
     for key, field in fields.items():
         try:
-            columns.append(_declare_one(key, field, data_dims))
+            columns.append(_declare_one(key, as_described(field), data_dims))
         except (ValueError, TypeError) as error:
             raise ValueError(f"field {key!r}: {error}") from None
     return columns
 
 
-def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> Column:
-    if isinstance(field, Mapping):
-        field = (Spans if "over" in field else Field)(**field)
-    elif not isinstance(field, Field | Spans):
-        field = Field(field)
+def _declare_one(key: Any, field: Described, default_dims: tuple[Dim, ...] | None) -> Column:
     names = tuple(field.full_names)
     if field.data_dims is None:
         data_dims = as_far_as_it_goes(default_dims, names)
@@ -75,21 +68,17 @@ def _declare_one(key: Any, field: Any, default_dims: tuple[Dim, ...] | None) -> 
         tuple(sys.intern(".".join(steps[first : last + 1])) for last in range(first, len(steps)))
         for first in range(len(steps))
     )
-    is_spans = isinstance(field, Spans)
-    dtype = torch.int64 if is_spans else field.dtype
+    dtype = field.dtype if isinstance(field, Field) else torch.int64
     source = reader(
         str(key),
         keys or ((key,),),
-        pair_keys=tuple(field.keys) if is_spans else (),
+        pair_keys=tuple(field.keys) if isinstance(field, Spans) else (),
         missing=field.missing,
         strict_features=True,
-        objects_allowed=True,
+        objects_allowed=getattr(field, "features", None) is None,
     )
     if dtype is not None and isinstance(field.missing, int | float | complex):
         load([field.missing], reader("missing"), 1, dtype_code(dtype))
-    pad = 0 if is_spans else default_pad_value(key) if field.pad_value is None else field.pad_value
-    optional = True if field.optional else None if field.missing is UNSET else False
-    over = field.over if is_spans else None
-    return Column(
-        key, names, data_dims, source, dtype_code(dtype), pad, over, field.missing, optional
-    )
+    pad = getattr(field, "pad_value", 0)
+    pad = default_pad_value(key) if pad is None else pad
+    return Column(key, field, names, data_dims, source, dtype_code(dtype), pad)

@@ -14,6 +14,7 @@ from ..loading.arrow import Rows
 from ..loading.loader import reader
 from ..loading.nesting import first_leaf, is_dense, items_of, nesting_of_arrays
 from .columns import Column, as_far_as_it_goes, default_pad_value
+from .fields import Field
 
 SAMPLE = "sample"
 """The name of the outermost dim, if there are no `full_names`."""
@@ -141,6 +142,7 @@ def column_for(
         names = full_names
     else:
         names = full_names[: sum(found.lists) + found.array_axes]
+    every_name = names
     if found.kind == "objects":
         # They stay as they are, so they need only the dims that lead to them or cut them.
         cut = [dim + 1 for dim, name in enumerate(names) if name in truncated]
@@ -152,6 +154,6 @@ def column_for(
         )
     source = reader(str(key), tuple((step,) for step in found.path), strict_features=True)
     dtype = OBJECTS if found.kind == "objects" else INFERRED
-    return Column(
-        key, names, as_far_as_it_goes(data_dims, names), source, dtype, default_pad_value(key)
-    )
+    field = Field(max(names, every_name, key=len))
+    axes = as_far_as_it_goes(data_dims, names)
+    return Column(key, field, names, axes, source, dtype, default_pad_value(key))

@@ -2,26 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ..layout.dims import Dim, as_dims, check_data_dims, check_names
 from ..layout.dtypes import check_dtype
-from ..layout.padding import Number, check_pad_value, encode_pad_value
+from ..layout.padding import IGNORED, Number, check_pad_value, encode_pad_value
 from ..loading.loader import UNSET
 
-
-def _check_dims(field: Field | Spans) -> None:
-    names = check_names(field.full_names)
-    object.__setattr__(field, "full_names", names)
-    if field.data_dims is not None:
-        object.__setattr__(field, "data_dims", as_dims(field.data_dims))
-        check_data_dims(field.data_dims, names, len(names))
+_SHOWN_WORDS = 8
 
 
-@dataclass(frozen=True)
-class Field:
+def options_of(described: Any) -> dict[str, Any]:
+    """The arguments of a dataclass that differ from their defaults."""
+    values = [(option, getattr(described, option.name)) for option in dataclasses.fields(described)]
+    return {
+        option.name: value
+        for option, value in values
+        if type(value) is not type(option.default) or value != option.default
+    }
+
+
+class _Described:
+    def _check_dims(self: Any) -> None:
+        names = check_names(self.full_names)
+        self._set("full_names", names)
+        if self.data_dims is not None:
+            self._set("data_dims", as_dims(self.data_dims))
+            check_data_dims(self.data_dims, names, len(names))
+        if not isinstance(getattr(self, "over", ""), str):
+            raise ValueError(f"over must be the name of a dim, not {self.over!r}")
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        options = options_of(self)
+        shown = [repr(options.pop("full_names"))]
+        for name, value in options.items():
+            is_long = name == "vocab" and len(value) > _SHOWN_WORDS
+            shown.append(f"{name}=<{len(value)} strings>" if is_long else f"{name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Field(_Described):
     """A field with named dims, the first of which is the batch's.
 
     The options are those of `as_folded_tensor`. Levels below the dims are feature axes,
@@ -43,16 +71,16 @@ class Field:
     optional: bool = False
 
     def __post_init__(self) -> None:
-        _check_dims(self)
+        self._check_dims()
         if self.pad_value is not None:
-            object.__setattr__(self, "pad_value", check_pad_value(self.pad_value))
+            self._set("pad_value", check_pad_value(self.pad_value))
         if self.dtype is not None:
-            object.__setattr__(self, "dtype", check_dtype(self.dtype))
+            self._set("dtype", check_dtype(self.dtype))
             encode_pad_value(self.pad_value or 0, self.dtype)
 
 
-@dataclass(frozen=True)
-class Spans:
+@dataclass(frozen=True, repr=False)
+class Spans(_Described):
     """A field of half-open ranges of the items of `over`, which another field has.
 
     A span is a pair, or a dict with the two `keys`. It counts from the start of the
@@ -74,9 +102,73 @@ class Spans:
     optional: bool = False
 
     def __post_init__(self) -> None:
-        _check_dims(self)
-        if not isinstance(self.over, str):
-            raise ValueError(f"over must be the name of a dim, not {self.over!r}")
+        self._check_dims()
         if isinstance(self.keys, str) or len(set(self.keys)) != 2 or len(self.keys) != 2:
             raise ValueError(f"keys must name a begin and an end, but is {self.keys!r}")
-        object.__setattr__(self, "keys", tuple(self.keys))
+        self._set("keys", tuple(self.keys))
+
+
+@dataclass(frozen=True, repr=False)
+class Index(_Described):
+    """A field of integers that point at items of `over`, such as heads or relations.
+
+    Like a span, an index counts from the start of the innermost dim outside `over` that it
+    shares with the field that has `over`. -1, `pad_value` and `missing` stand for no target,
+    and the last two must be negative. `features` and `optional` are those of `Field`.
+
+    When items are dropped, the indices are renumbered, and one whose target is gone is dropped
+    with its row. If that row is itself an item that indices point at, as a word with its head
+    is, the row stays and the index becomes `pad_value`.
+
+    >>> fields = {"ids": ("doc", "word"), "heads": Index(("doc", "word"), over="word")}
+    >>> collate = fold_collate(fields, truncate={"word": slice(1, None)})
+    >>> collate([{"ids": [6, 7, 8, 9], "heads": [2, 0, -1, 2]}])["heads"].tolist()
+    [[-100, -1, 1]]
+    """
+
+    full_names: Sequence[str]
+    over: str
+    _: KW_ONLY
+    data_dims: Sequence[Dim] | None = None
+    features: int | Sequence[int] | None = None
+    pad_value: int = IGNORED
+    missing: Any = UNSET
+    optional: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_dims()
+        self._set("features", _check_features(self.features))
+        for name in ("pad_value", "missing")[: 1 if self.missing is UNSET else 2]:
+            value = getattr(self, name)
+            if not _is_integer(value) or not -(2**63) <= value < 0:
+                raise ValueError(
+                    f"the {name} of an Index stands for no target, so it must be a negative "
+                    f"integer, not {value!r}; write {name}=-1"
+                )
+            self._set(name, operator.index(value))
+
+
+Described = Field | Spans | Index
+
+
+def as_described(field: Any) -> Described:
+    """From the names of the dims, or from a dict of the arguments of `Field` or `Spans`."""
+    if isinstance(field, Mapping):
+        return (Spans if "over" in field else Field)(**field)
+    return field if isinstance(field, Described) else Field(field)
+
+
+def _is_integer(value: Any) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool)
+
+
+def _check_features(features: Any) -> tuple[int, ...] | None:
+    if features is None:
+        return None
+    sizes = tuple(features) if isinstance(features, Iterable) else (features,)
+    if not all(_is_integer(size) and size >= 0 for size in sizes):
+        raise ValueError(
+            f"features must give the size of each feature axis, as in features=(2,), but is "
+            f"{features!r}"
+        )
+    return tuple(map(operator.index, sizes))

@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
+
+from torch import Tensor
 
 from ..kernels.exact import is_whole
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import IGNORED, Padding
-from ..loading.loader import Axes, as_tensor, lay_out, load
+from ..layout.structure import Structure
+from ..loading.loader import UNSET, Axes, as_tensor, lay_out, load
 from ..tensor.carrier import NO_TRAITS, Traits, adopt
 from .batch import Batch
 from .columns import Column
+from .lists import named
+from .narrow import Narrowing, Part
+from .pointers import checked_pointers, counted_layout, link_pointers
 from .sharing import Sharing
-from .spans import check_spans, counted_layout, link_spans
-from .truncate import require_one_parent, truncate
+from .truncate import Cuts, apply_cuts, require_one_parent
+from .widths import Widths
 
 _OF_LABELS = Traits(IGNORED)
 
 
 class Plan:
-    def __init__(self, columns: Sequence[Column], cuts: Mapping[str, slice], padding: Padding):
+    def __init__(self, columns: Sequence[Column], cuts: Cuts, padding: Padding, widths: Widths):
         keys = [column.key for column in columns]
         if len(set(keys)) < len(keys):
             raise ValueError(f"two fields have the same key path among {keys}")
-        for name in cuts:
-            require_one_parent(columns, name)
+        require_one_parent([column.names for column in columns], cuts)
         self.columns, self.cuts, self.padding = columns, cuts, padding
-        self.sharing, self.links = Sharing(columns), link_spans(columns)
+        self.widths = widths if widths.dims() else None
+        self.sharing, self.links = Sharing(columns), link_pointers(columns)
         self.axes = [None if cuts else Axes(c.data_dims, c.names) for c in columns]
         self.traits = [Traits(c.pad_value) if c.pad_value else NO_TRAITS for c in columns]
+        self.shaped = [
+            at for at, c in enumerate(columns) if getattr(c.field, "features", None) is not None
+        ]
 
     def __call__(self, samples: Any) -> Batch:
         columns, values, structures = self.columns, [], []
@@ -40,29 +49,32 @@ class Plan:
             structures.append(structure)
             del leaves
         structures = self.sharing.share(structures)
+        for at in self.shaped:
+            values[at] = _with_features(columns[at], values[at], structures[at])
         for link in self.links:
-            values[link.spans] = check_spans(
-                link, as_tensor(values[link.spans]), columns, structures
-            )
+            values[link.pointers] = checked_pointers(link, columns, values, structures)
         if self.cuts:
-            truncate(self.cuts, columns, self.links, values, structures)
-            structures = self.sharing.share(structures)
+            structures = self._truncate(values, structures)
 
         traits = self.traits.copy()
         for link in self.links:
-            traits[link.spans] = Traits(counted_in=counted_layout(link, columns, structures))
+            origin = counted_layout(link, columns, structures)
+            traits[link.pointers] = traits[link.pointers].counting(origin)
         batch = Batch()
         layouts: dict[Any, Layout] = {}
         for at, column in enumerate(columns):
             # Each field's flat values are freed as soon as they are padded.
             leaves, values[at] = values[at], None
             if type(leaves) is list:
-                batch[column.key] = structures[at].nest(leaves)
+                batch[column.key] = named(structures[at].nest(leaves), column.field.full_names)
                 continue
             dims = column.data_dims, column.names
             layout = layouts.get(dims)
             if layout is None:
-                layout = layouts[dims] = Layout(structures[at], *dims, self.padding)
+                layout = Layout(structures[at], *dims, self.padding)
+                if self.widths is not None:
+                    layout = layout.refolded(pad_to=self.widths.of(layout))
+                layouts[dims] = layout
             if column.pad_value is None:
                 leaves = as_tensor(leaves)
                 if leaves.dtype.is_signed and is_whole(leaves.dtype):
@@ -70,6 +82,33 @@ class Plan:
             try:
                 data = lay_out(leaves, layout, traits[at].pad_value)
             except (ValueError, MemoryError) as error:
-                raise type(error)(f"field {column.key!r}: {error}") from None
+                advice = "; cut the rows with truncate=" if str(error).startswith("pad_to ") else ""
+                raise type(error)(f"field {column.key!r}: {error}{advice}") from None
             batch[column.key] = adopt(data, layout, traits[at])
         return batch
+
+    def _truncate(self, values: list[Any], structures: list[Structure]) -> list[Structure]:
+        """Leaves in `values` only the items that remain, and gives their structures."""
+        fields = zip(self.columns, structures, values, strict=True)
+        parts = [Part(c.key, c.names, structure, leaves) for c, structure, leaves in fields]
+        values.clear()
+        apply_cuts(self.cuts, Narrowing(parts, self.links, "truncate"))
+        values += [part.values for part in parts]
+        return self.sharing.share([part.structure for part in parts])
+
+
+def _with_features(column: Column, leaves: Any, structure: Structure) -> Tensor:
+    """Checks the feature axes, and adds them where the batch has no value to show them."""
+    values, features, filler = as_tensor(leaves), column.field.features, column.field.missing
+    if values.shape[1:] == features:
+        return values
+    if len(values) == 0:
+        return values.new_empty((0, *features))
+    if values.ndim == 1 and filler is not UNSET:
+        fillers = values.new_full((), filler)
+        if ((values == fillers) | (values.isnan() & fillers.isnan())).all():
+            return fillers.repeat(len(values), *features)
+    raise ValueError(
+        f"{column.key}{structure.core.path(0)} has shape {tuple(values.shape[1:])}, but the field "
+        f"has features={features}"
+    )

@@ -12,8 +12,8 @@ from ..layout.devices import send
 from ..tensor.folded import FoldedTensor
 from ..tensor.functions.by_length import inverse, leaf_counts, reorder_batch
 from .batch import Batch, folded_field
-
-RESTORATION = "restoration_indices"
+from .lists import NamedLists
+from .selecting import RESTORATION
 
 
 @dataclass(frozen=True)
@@ -60,4 +60,5 @@ def _reorder(key: Any, value: Any, order: Tensor) -> Any:
         return reorder_batch(value, order)
     if isinstance(value, Tensor):
         return value.index_select(0, send(order, value.device))
-    return type(value)(value[at] for at in order.tolist())
+    items = (value[at] for at in order.tolist())
+    return NamedLists(items, value.full_names) if type(value) is NamedLists else type(value)(items)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..layout.dims import Dim, as_dims
 from ..ops.pool import check_mode
 from .batch import Batch, folded_field
+from .widths import check_widths
 
 
 class Refold:
@@ -19,17 +20,36 @@ class Refold:
     FoldedTensor([1, 2, 3])
     """
 
-    def __init__(self, *dims: Dim | Iterable[Dim], fields: Iterable[Any] | None = None):
+    # A Refold that release 1.0 or 1.1 pickled has neither of these.
+    pad_to: dict[Dim, int] | None = None
+    pad_to_multiple_of: int | dict[Dim, int] | None = None
+
+    def __init__(
+        self,
+        *dims: Dim | Iterable[Dim],
+        fields: Iterable[Any] | None = None,
+        pad_to: Mapping[Any, int] | None = None,
+        pad_to_multiple_of: int | Mapping[Any, int] | None = None,
+    ):
         self.dims: Any = as_dims(dims[0]) if len(dims) == 1 else dims
-        if not self.dims:
-            raise ValueError("Refold needs at least one dim")
         self.fields = None if fields is None else as_dims(fields)
+        multiple, widths = check_widths(pad_to, pad_to_multiple_of)
+        self.pad_to, self.pad_to_multiple_of = widths.fixed or None, widths.multiples or multiple
+        if not (self.dims or self.pad_to or self.pad_to_multiple_of):
+            raise ValueError("Refold needs at least one dim, or pad_to or pad_to_multiple_of")
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that were given."""
+        names = "dims", "fields", "pad_to", "pad_to_multiple_of"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def __call__(self, batch: Batch) -> Batch:
-        return Batch(batch).refold(self.dims, fields=self.fields)
+        options = self.options()
+        return Batch(batch).refold(options.pop("dims"), **options)
 
     def __repr__(self) -> str:
-        return f"Refold({self.dims}, fields={self.fields})"
+        dims, *options = self.options().items()
+        return f"Refold({', '.join([repr(dims[1]), *[f'{name}={x!r}' for name, x in options]])})"
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def test_truncation_matches_plain_python(docs, sent_cut, word_cut, data):
         expected["spans.label"].append(whole)
 
     batch = fold_collate(FIELDS, truncate={"sent": sent_cut, "word": word_cut})(samples)
-    assert {k: v if type(v) is list else v.to_nested_lists() for k, v in batch.items()} == expected
+    assert {
+        k: v if isinstance(v, list) else v.to_nested_lists() for k, v in batch.items()
+    } == expected
     assert (
         batch["ids"].pool_spans(batch["spans"], over="word").lengths == batch["spans.label"].lengths
     )
