@@ -127,6 +127,63 @@ def packed(count: int) -> Contenders:
     return versus(collate, samples, DataCollatorWithFlattening=peer)
 
 
+def unbound(count: int) -> Contenders:
+    """Short samples. `tolist` leaves the padding in, so it is only the floor."""
+    samples = [{"ids": ids, "label": len(ids) % 3} for ids in nested(count, [(1, 7)])]
+    batch = fold_collate(TOKEN_FIELDS)(samples)
+    ids, labels, mask = batch["ids"].as_tensor(), batch["label"].as_tensor(), batch["ids"].mask
+
+    def by_hand(_: Any) -> list[dict[str, Any]]:
+        rows = zip(ids.tolist(), mask.sum(1).tolist(), labels.tolist(), strict=True)
+        return [{"ids": row[:length], "label": label} for row, length, label in rows]
+
+    def as_text(records: Any) -> torch.Tensor:
+        return torch.frombuffer(bytearray(repr(records), "ascii"), dtype=torch.uint8)
+
+    return {
+        OURS: Contender(lambda _: batch.unbind(), result=as_text),
+        "tolist and slices": Contender(by_hand, result=as_text),
+        COPY: Contender(lambda _: (ids.tolist(), labels.tolist())),
+    }
+
+
+def filtered(words: int) -> Contenders:
+    """Drops a tenth of the words from padded ids and tags, and the spans that lose one."""
+    names = ("doc", "word")
+    fields = {"ids": names, "tags": names, "spans": FIELDS["spans"], "labels": ("doc", "span")}
+    samples = []
+    for ids in nested(words, [(20, 230)]):
+        spans = [(at, at + 3) for at in range(0, len(ids) - 3, 10)]
+        labels = [at % 4 for at in range(len(spans))]
+        samples.append({"ids": ids, "tags": [x % 5 for x in ids], "spans": spans, "labels": labels})
+    batch = fold_collate(fields)(samples)
+    keep = batch["ids"] % 10 != 0
+    plain = {key: x.as_tensor() for key, x in batch.items()}
+    flags, real_spans = keep.as_tensor() & keep.mask, batch["labels"].mask
+
+    def compacted(kept: torch.Tensor, *fields: tuple[torch.Tensor, int]) -> list[torch.Tensor]:
+        rows, columns = kept.nonzero(as_tuple=True)
+        places, width = (kept.cumsum(1) - 1)[rows, columns], int(kept.sum(1).max())
+        return [
+            x.new_full((len(x), width, *x.shape[2:]), pad).index_put_(
+                (rows, places), x[rows, columns]
+            )
+            for x, pad in fields
+        ]
+
+    def by_hand(_: Any) -> dict[str, torch.Tensor]:
+        before = torch.nn.functional.pad(flags.cumsum(1), (1, 0))
+        spans = before.gather(1, plain["spans"].flatten(1)).view_as(plain["spans"])
+        whole = real_spans & (spans.diff() == plain["spans"].diff())[..., 0]
+        of_words = compacted(flags, (plain["ids"], 0), (plain["tags"], 0))
+        of_spans = compacted(whole, (spans, 0), (plain["labels"], -100))
+        return dict(zip(fields, of_words + of_spans, strict=True))
+
+    size = sum(x.nbytes for x in plain.values())
+    ours = Contender(lambda _: batch.filter(keep))
+    return {OURS: ours, "padded torch": Contender(by_hand), COPY: copying(size)}
+
+
 def cases() -> Iterator[Case]:
     operations = {
         "fold_collate, spans": declared,
@@ -135,6 +192,8 @@ def cases() -> Iterator[Case]:
         "fold_collate, left padding": left_padded,
         "fold_collate, lists of dicts": patients,
         "Pack": packed,
+        "Batch.unbind": unbound,
+        "Batch.filter": filtered,
     }
     for name, operation in operations.items():
         for label, leaves in (("tiny", 500), ("usual", 10_000), ("10x", 100_000)):

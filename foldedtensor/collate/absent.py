@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from numbers import Number
 from typing import Any
 
 from .. import _C
 from ..loading.adapt import as_record, labels_of
 from ..loading.arrow import Rows
-from ..loading.nesting import items_of
+from ..loading.nesting import is_dense, items_of
 
 _DIGITS = re.compile(r"\d")
 
@@ -74,6 +75,9 @@ class _Search:
             return False
         self._seen[id(value), path] = value
         if type(value) is Rows:
+            if str(path).rpartition(".")[2].isdigit():
+                # The type does not tell how long rows are.
+                return any(self.finds(value[at], path, depth + 1) for at in range(len(value)))
             data = value.source.data
             return self._finds_in_type(
                 data.type if value.source.names is None else data.schema, path
@@ -82,7 +86,12 @@ class _Search:
         if record is None and (labels := labels_of(value)):
             record = {label: value[label] for label in labels}
         if record is None:
-            return any(self.finds(item, path, depth + 1) for item in items_of(value) or ())
+            if is_dense(value) and str(path).isdigit() and value.ndim and 0 not in value.shape:
+                return int(path) < value.shape[-1] or self._missed(path, ())
+            items = items_of(value) or ()
+            if str(path).isdigit() and items and isinstance(items[0], Number | str):
+                return int(path) < len(items) or self._missed(path, ())
+            return any(self.finds(item, path, depth + 1) for item in items)
         for key, rest in _steps(path):
             if key in record:
                 return rest is None or self.finds(record[key], rest, depth + 1)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ..layout.dims import Dim, as_dims, check_data_dims, check_names
 from ..layout.dtypes import check_dtype
 from ..layout.padding import IGNORED, Number, check_pad_value, encode_pad_value
-from ..loading.loader import UNSET
+from ..loading.loader import UNSET, reader
 
 _SHOWN_WORDS = 8
 
@@ -55,11 +56,19 @@ class Field(_Described):
     The options are those of `as_folded_tensor`. Levels below the dims are feature axes,
     which must be even. Give a `dtype` if it must not depend on the values in a batch.
     `pad_value` is 0 by default, but -100 for signed integers under the key "labels". An
-    `optional` field that no sample has is left out of the batch.
+    `optional` field that no sample has is left out of the batch. `features` gives the
+    sizes of the feature axes, which even an empty batch then has.
+
+    `vocab` turns strings into ids. It is a list, a dict, or a `ClassLabel` of `datasets`. A
+    string that it lacks is an error, or else becomes `unknown`: an id, or one of its strings.
+    `unit` turns times into counts since 1970 and durations into counts, such as "s" or "D".
+    Times with a zone need a unit like "s, UTC".
 
     >>> collate = fold_collate({"tags": Field(("doc", "word"), pad_value=-100)})
     >>> collate([{"tags": [1, 2]}, {"tags": [3]}])["tags"].tolist()
     [[1, 2], [3, -100]]
+    >>> fold_collate({"y": Field(("doc",), vocab=["no", "yes"])})([{"y": "yes"}])["y"].tolist()
+    [1]
     """
 
     full_names: Sequence[str]
@@ -68,25 +77,57 @@ class Field(_Described):
     pad_value: Number | None = None
     missing: Any = UNSET
     _: KW_ONLY
+    vocab: Any = dataclasses.field(default=None, hash=False)
+    unknown: int | str | None = None
+    unit: str | None = None
+    features: int | Sequence[int] | None = None
     optional: bool = False
 
     def __post_init__(self) -> None:
         self._check_dims()
+        self._set("features", _check_features(self.features))
+        if self.vocab is not None:
+            self._set("vocab", _check_vocab(self.vocab))
+        if (self.vocab, self.unknown, self.unit) != (None, None, None):
+            reader("the field", **self.decoding())  # It checks these options.
         if self.pad_value is not None:
             self._set("pad_value", check_pad_value(self.pad_value))
         if self.dtype is not None:
             self._set("dtype", check_dtype(self.dtype))
             encode_pad_value(self.pad_value or 0, self.dtype)
 
+    def decoding(self) -> dict[str, Any]:
+        """How the loader turns values into numbers. Strings among the options become their ids."""
+        options = {"missing": self.missing, "unknown": self.unknown, "unit": self.unit}
+        if self.vocab is None:
+            return options
+        ids = self.vocab
+        if not isinstance(ids, dict):
+            ids = {word: number for number, word in enumerate(ids)}
+        for name in ("missing", "unknown"):
+            if isinstance(word := options[name], str):
+                if word not in ids:
+                    raise ValueError(
+                        f"{name} is {word!r}, which vocab lacks; add it to vocab, or give an id, "
+                        f"as in {name}={len(ids)}"
+                    )
+                options[name] = ids[word]
+        return options | {"vocab": ids}
+
 
 @dataclass(frozen=True, repr=False)
 class Spans(_Described):
     """A field of half-open ranges of the items of `over`, which another field has.
 
-    A span is a pair, or a dict with the two `keys`. It counts from the start of the
-    innermost dim that it shares with that field, and must lie inside it. The tensor gets a
-    last axis of 2. With `missing=0`, an absent list is empty and an absent span is (0, 0).
-    `optional` is that of `Field`.
+    A span is a dict with the two `keys`, or a row that starts with its bounds, such as
+    `[0, 2, "PER"]`. It counts from the start of the innermost dim that it shares with that
+    field, and must lie inside it. The tensor gets a last axis of 2. With `missing=0`, an absent
+    list is empty and an absent span is (0, 0). `optional` is that of `Field`.
+
+    `inclusive=True` says that the data's ends are the last items; the tensor is half-open all
+    the same. Unless `inclusive` is given, a row like `[3, 3, "PER"]` is an error, not an empty
+    span. `offsets` is the key of a field with the (begin, end) of each item, in characters or
+    seconds. The bounds are then in that unit, and each span becomes the items that it overlaps.
 
     >>> collate = fold_collate({"ids": ("doc", "word"), "ents": Spans(("doc", "ent"), "word")})
     >>> collate([{"ids": [7, 8, 9], "ents": [{"begin": 1, "end": 3}]}])["ents"].tolist()
@@ -99,10 +140,14 @@ class Spans(_Described):
     _: KW_ONLY
     data_dims: Sequence[Dim] | None = None
     missing: Any = UNSET
+    offsets: Any = None
+    inclusive: bool | None = None
     optional: bool = False
 
     def __post_init__(self) -> None:
         self._check_dims()
+        if self.inclusive not in (None, True, False):
+            raise ValueError(f"inclusive must be True or False, not {self.inclusive!r}")
         if isinstance(self.keys, str) or len(set(self.keys)) != 2 or len(self.keys) != 2:
             raise ValueError(f"keys must name a begin and an end, but is {self.keys!r}")
         self._set("keys", tuple(self.keys))
@@ -160,6 +205,27 @@ def as_described(field: Any) -> Described:
 
 def _is_integer(value: Any) -> bool:
     return hasattr(value, "__index__") and not isinstance(value, bool)
+
+
+def _check_vocab(vocab: Any) -> tuple[str, ...] | dict[str, int]:
+    """A copy, since the collator must not change when the original does."""
+    if isinstance(vocab, Mapping):
+        return dict(vocab)
+    words = getattr(vocab, "names", vocab)
+    if isinstance(words, str | Set) or not isinstance(words, Iterable):
+        raise ValueError(
+            "vocab must be a list of strings in a fixed order, a dict from strings to ids or a "
+            f"ClassLabel, not a {type(vocab).__name__}; write sorted(labels) for a set, "
+            "tokenizer.get_vocab() for a tokenizer, and its .feature for a List of labels"
+        )
+    listed = tuple(words)
+    for word in listed:
+        if not isinstance(word, str):
+            raise ValueError(f"vocab must list strings, but holds {word!r}")
+    for word, count in Counter(listed).most_common(1):
+        if count > 1:
+            raise ValueError(f"vocab holds {word!r} more than once; list each string once")
+    return listed
 
 
 def _check_features(features: Any) -> tuple[int, ...] | None:

@@ -15,6 +15,7 @@ from ..loading.loader import UNSET, Axes, as_tensor, lay_out, load
 from ..tensor.carrier import NO_TRAITS, Traits, adopt
 from .batch import Batch
 from .columns import Column
+from .fields import Field
 from .lists import named
 from .narrow import Narrowing, Part
 from .pointers import checked_pointers, counted_layout, link_pointers
@@ -36,9 +37,7 @@ class Plan:
         self.sharing, self.links = Sharing(columns), link_pointers(columns)
         self.axes = [None if cuts else Axes(c.data_dims, c.names) for c in columns]
         self.traits = [Traits(c.pad_value) if c.pad_value else NO_TRAITS for c in columns]
-        self.shaped = [
-            at for at, c in enumerate(columns) if getattr(c.field, "features", None) is not None
-        ]
+        self.shaped = [at for at, c in enumerate(columns) if c.features is not None]
 
     def __call__(self, samples: Any) -> Batch:
         columns, values, structures = self.columns, [], []
@@ -52,7 +51,7 @@ class Plan:
         for at in self.shaped:
             values[at] = _with_features(columns[at], values[at], structures[at])
         for link in self.links:
-            values[link.pointers] = checked_pointers(link, columns, values, structures)
+            values[link.pointers] = checked_pointers(samples, link, columns, values, structures)
         if self.cuts:
             structures = self._truncate(values, structures)
 
@@ -99,16 +98,18 @@ class Plan:
 
 def _with_features(column: Column, leaves: Any, structure: Structure) -> Tensor:
     """Checks the feature axes, and adds them where the batch has no value to show them."""
-    values, features, filler = as_tensor(leaves), column.field.features, column.field.missing
+    values, features = as_tensor(leaves), column.features or ()
     if values.shape[1:] == features:
         return values
     if len(values) == 0:
         return values.new_empty((0, *features))
-    if values.ndim == 1 and filler is not UNSET:
-        fillers = values.new_full((), filler)
-        if ((values == fillers) | (values.isnan() & fillers.isnan())).all():
-            return fillers.repeat(len(values), *features)
+    field = column.field
+    if values.ndim == 1 and field.missing is not UNSET:
+        filler = field.decoding()["missing"] if isinstance(field, Field) else field.missing
+        is_filled = values.isnan() if filler != filler else values == filler
+        if is_filled.all():
+            return values[0].repeat(len(values), *features)
     raise ValueError(
-        f"{column.key}{structure.core.path(0)} has shape {tuple(values.shape[1:])}, but the field "
-        f"has features={features}"
+        f"{column.key}{structure.core.path(0)} has shape {tuple(values.shape[1:])}, but each value "
+        f"of this field must have shape {features}"
     )

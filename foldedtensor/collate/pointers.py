@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,14 @@ import torch
 from torch import Tensor
 
 from ..kernels import span_ranges
+from ..layout.dtypes import CODES, OBJECTS
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
-from ..loading.loader import as_tensor
+from ..loading.loader import UNSET, as_tensor, load, reader
 from ..ops.origin import shared_names
+from ..ops.overlaps import overlapped_items
 from ..ops.spans import SpanBounds
-from .columns import Column
+from .columns import ABSENT, Column, path_of
 from .fields import Field, Index
 from .narrow import INDICES, SPANS, Link, first_targets
 
@@ -27,17 +31,19 @@ def link_pointers(columns: Sequence[Column]) -> list[Link]:
         if isinstance(field, Field):
             continue
         role = (INDICES, field.pad_value) if isinstance(field, Index) else (SPANS, field.missing)
-        candidates = []
+        candidates, offsets = [], getattr(field, "offsets", None)
         for other, counted in enumerate(columns):
-            if field.over in counted.names and (other != at or isinstance(field, Index)):
+            may_be_counted = other != at or isinstance(field, Index)
+            if field.over in counted.names and may_be_counted and offsets in (None, counted.key):
                 over = counted.names.index(field.over)
                 for name in shared_names(column.names, counted.names, over):
                     parents = counted.names.index(name), column.names.index(name)
                     candidates.append(Link(at, other, over, *parents, *role))
         if not candidates:
+            which = "other field" if offsets is None else f"field {offsets!r}"
             raise ValueError(
-                f"field {column.key!r} counts the items of {field.over!r}, but no other "
-                f"field has that dim inside one of {column.names}"
+                f"field {column.key!r} counts the items of {field.over!r}, but no {which} "
+                f"has that dim inside one of {column.names}"
             )
         links.append(max(candidates, key=lambda link: link.own_parent))
     return links
@@ -51,25 +57,114 @@ def counted_layout(
 
 
 def checked_pointers(
-    link: Link, columns: Sequence[Column], values: Sequence[Any], structures: Sequence[Structure]
+    samples: Any,
+    link: Link,
+    columns: Sequence[Column],
+    values: Sequence[Any],
+    structures: Sequence[Structure],
 ) -> Tensor:
-    """The leaves of the field, after checking that each points inside its parent."""
-    check = _check_spans if link.kind == SPANS else _check_indices
-    return check(link, as_tensor(values[link.pointers]), columns, structures)
-
-
-def _check_spans(
-    link: Link, bounds: Tensor, columns: Sequence[Column], structures: Sequence[Structure]
-) -> Tensor:
-    name, own = str(columns[link.pointers].key), structures[link.pointers]
-    if len(bounds) == 0:
+    """The leaves of the field as the batch holds them, each checked to point inside its parent."""
+    column, own = columns[link.pointers], structures[link.pointers]
+    leaves, field = as_tensor(values[link.pointers]), column.field
+    if link.kind == INDICES:
+        return _check_indices(link, leaves, columns, structures)
+    if leaves.shape[0] == 0:
         return torch.empty(0, 2, dtype=torch.int64, device="cpu")
-    if bounds.shape[1:] != (2,):
-        found = f"has shape {tuple(bounds.shape[1:])}" if bounds.ndim > 1 else "is one number"
-        raise ValueError(f"{name}{own.core.path(0)} {found}, but a span is a begin and an end")
-    spans = SpanBounds(bounds, link.over, link.parent, own, link.own_parent, name)
-    span_ranges(counted_layout(link, columns, structures), spans)
-    return bounds
+    if leaves.shape[1:] != (2,):
+        found = f"has shape {tuple(leaves.shape[1:])}" if leaves.ndim > 1 else "is one number"
+        raise ValueError(
+            f"{column.key}{own.core.path(0)} {found}, but a span is a begin and an end"
+        )
+
+    bounds = leaves.numpy(force=True)
+    absent = None if field.missing is UNSET else bounds[:, 0] == ABSENT
+    if field.inclusive is not False and (field.inclusive or field.offsets is None):
+        _check_ends(samples, column, own, bounds, absent)
+    if field.inclusive:
+        bounds[:, 1] += 1
+    if field.offsets is not None:
+        offsets = as_tensor(values[link.counted])
+        bounds = _from_offsets(link, bounds, absent, offsets, columns, structures)
+    if absent is not None:
+        bounds[absent] = field.missing
+    if field.offsets is not None or not leaves.is_cpu:
+        leaves = torch.from_numpy(bounds).to(leaves.device)
+    spans = SpanBounds(leaves, link.over, link.parent, own, link.own_parent, str(column.key))
+    try:
+        span_ranges(counted_layout(link, columns, structures), spans)
+    except ValueError as error:
+        raise ValueError(f"{error}{_advice(link, column)}") from None
+    return leaves
+
+
+def _check_ends(samples: Any, column: Column, own: Structure, bounds: Any, absent: Any) -> None:
+    """Refuses the spans that would be empty only through a wrong idea of their ends."""
+    inclusive = column.field.inclusive
+    wrong = bounds[:, 1] < bounds[:, 0] if inclusive else bounds[:, 1] == bounds[:, 0]
+    if absent is not None:
+        wrong &= ~absent
+    if wrong.any() and not inclusive:
+        wrong &= _have_labels(samples, column)
+    for at in wrong.nonzero()[0][:1].tolist():
+        problem = (
+            "ends before it begins"
+            if inclusive
+            else "is empty and yet has a label; pass inclusive=True to its Spans if an end is the "
+            "span's last item, or inclusive=False to keep empty spans"
+        )
+        span = tuple(bounds[at].tolist())
+        raise ValueError(f"{column.key}{own.core.path(at)} is {span}, which {problem}")
+
+
+def _have_labels(samples: Any, column: Column) -> Any:
+    """For each span, whether it is a row with a value after its bounds."""
+    path, depth = path_of(f"{column.key}.2"), len(column.names)
+    # Labels are objects or numbers, and the loader refuses each kind as the other.
+    with suppress(ValueError):
+        labels = load(samples, reader("label", path, missing=None), depth, OBJECTS)[0]
+        return np.array([label is not None for label in labels] or False)
+    with suppress(ValueError):
+        ids = load(samples, reader("label", path, missing=np.nan), depth, CODES[torch.float64])[0]
+        return ~np.isnan(as_tensor(ids).numpy(force=True))
+    return False
+
+
+def _from_offsets(
+    link: Link,
+    bounds: Any,
+    absent: Any,
+    offsets: Tensor,
+    columns: Sequence[Column],
+    structures: Sequence[Structure],
+) -> Any:
+    own, name = structures[link.pointers], str(columns[link.pointers].key)
+    counted = offsets, structures[link.counted], link.parent, name, str(columns[link.counted].key)
+    if absent is None or not absent.any():
+        return overlapped_items(torch.from_numpy(bounds), own, link.own_parent, *counted).numpy()
+    # One more dim, in which an absent span has no item, leaves those out.
+    own, given = (
+        Structure.extend(own, (~absent).astype(np.int64)),
+        torch.from_numpy(bounds[~absent]),
+    )
+    spans = np.zeros((len(bounds), 2), np.int64)
+    try:
+        spans[~absent] = overlapped_items(given, own, link.own_parent, *counted).numpy()
+    except ValueError as error:
+        path = rf"^({re.escape(name)}(\[\d+\])+)\[0\]"
+        raise ValueError(re.sub(path, r"\1", str(error))) from None
+    return spans
+
+
+def _advice(link: Link, column: Column) -> str:
+    """What may be wrong with the description of spans that lie outside their parent."""
+    advice = ". Its inclusive end is shown with 1 added" if column.field.inclusive else ""
+    if link.own_parent > 0:
+        outer, parent = column.names[link.own_parent - 1 : link.own_parent + 1]
+        advice += (
+            f". These spans count from the start of their {parent!r}; if they count from that of "
+            f"their {outer!r}, give {parent!r} another name in their fields, such as 'group'"
+        )
+    return advice
 
 
 def _check_indices(

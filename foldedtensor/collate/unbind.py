@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, pairwise, takewhile
 from typing import Any, NamedTuple
 
+from .. import _C
 from ..layout.structure import Structure
 from ..loading.nesting import is_dense
 from ..ops.refold import leaves_of
@@ -69,8 +70,7 @@ def _records(fields: dict[Any, _Rows], path: str) -> list[dict[Any, Any]]:
             columns[head] = None
     for head, group in groups.items():
         columns[head] = _nested(group, path + head)
-    keys = tuple(columns)
-    return [dict(zip(keys, row)) for row in zip(*columns.values())]  # noqa: B905
+    return _C.records(tuple(columns), tuple(columns.values()))
 
 
 def _nested(fields: dict[Any, _Rows], path: str) -> list[Any]:

@@ -50,7 +50,7 @@ def test_other_keys_and_absent_spans():
     [
         ([(0, 1), (1, 4)], "spans[1][1] is (1, 4), but must lie within the 3 items"),
         ([(2, 1)], "spans[1][0] is (2, 1), which ends before it begins"),
-        ([(0, 1, 2)], "spans[1][0] has shape (3,)"),
+        ([(0,)], "spans[1][0] has shape (1,)"),
         ([0, 1], "spans[1][0] is one number"),
         ([(0, 1.5)], "spans[1][0][1] is 1.5"),
         ([{"begin": 0}], "spans[1][0] has no key 'end'"),

@@ -82,7 +82,7 @@ def test_outside_workers_a_queue_still_shares_memory():
     assert type(received["tags"]) is FoldedTensor and (batch["tags"] == 7).all()
 
 
-def test_shared_lengths_move_once():
+def test_a_received_batch_moves_in_one_transfer():
     (batch,) = from_worker(sample_batch)
     moved = []
 
@@ -94,5 +94,5 @@ def test_shared_lengths_move_once():
 
     with Copies():
         batch.to("meta")
-    # The offsets of doc, word, piece and span, which the fields use seven times; then the fields.
-    assert sorted(moved) == [1, 1, 1, 1, 2, 2, 3]
+    # The lengths stay on the host, and the fields have one dtype.
+    assert moved == [1]

@@ -1,7 +1,14 @@
-from hypothesis import given
+import pickle
+
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader
 
 from foldedtensor import Spans, fold_collate
+from foldedtensor.collate import RandomCrop
 
 from .. import reference as ref
 
@@ -64,3 +71,87 @@ def test_relations_go_with_the_spans_that_they_join():
     sample = {"ids": [1, 2, 3], "spans": [(0, 1), (1, 2), (2, 3)], "links": [(0, 2), (1, 3)]}
     batch = fold_collate(fields, truncate={"word": slice(1, None)})([sample])
     assert batch["spans"].tolist() == [[[0, 1], [1, 2]]] and batch["links"].tolist() == [[[0, 2]]]
+
+
+DWP = ("doc", "word", "piece")
+RANGES = st.lists(st.builds(slice, BOUND, BOUND), min_size=1, max_size=3)
+
+
+@settings(max_examples=60)
+@given(ref.nested_lists(3, most=4), RANGES)
+def test_joined_slices_and_budgets_match_plain_python(docs, slices):
+    def kept(count):
+        return {at for cut in slices for at in range(count)[cut]}
+
+    def fitting(words):
+        total, begin = sum(map(len, words)), 0
+        for word in words:
+            ranges = [cut.indices(total)[:2] for cut in slices]
+            lies_inside = any(low <= begin <= high for low, high in ranges)
+            if lies_inside and set(range(begin, begin + len(word))) <= kept(total):
+                yield word
+            begin += len(word)
+
+    def cut(key):
+        collate = fold_collate({"ids": DWP}, truncate={key: slices})
+        batch = collate({"ids": docs})
+        assert fold_collate({"ids": DWP})({"ids": docs})[{key: slices}].unbind() == batch.unbind()
+        return batch["ids"].to_nested_lists()
+
+    assert cut("word") == [[doc[at] for at in sorted(kept(len(doc)))] for doc in docs]
+    assert cut(("word", "piece")) == [list(fitting(doc)) for doc in docs]
+
+
+@pytest.mark.parametrize("form", [list, pa.Table.from_pylist])
+def test_whole_words_fit_a_budget_of_pieces(form):
+    fields = {"words": DWP[:2], "ids": DWP, "ents": Spans(("doc", "ent"), "word")}
+    sample = {"words": list("abc"), "ids": [[1], [2, 3, 4], [5]], "ents": [[0, 1], [1, 2]]}
+    batch = fold_collate(fields, truncate={("word", "piece"): slice(3)})(form([sample]))
+    assert batch.unbind() == [{"words": ["a"], "ids": [[1]], "ents": [[0, 1]]}]
+
+
+ROWS = [{"ids": list(range(first, first + 20))} for first in range(0, 4000, 20)]
+
+
+def crops(seed, rows=ROWS, **options):
+    collate = fold_collate({"ids": DWP[:2]}, truncate={"word": RandomCrop(16, seed)})
+    loader = DataLoader(rows, collate_fn=pickle.loads(pickle.dumps(collate)), **options)
+    return [row for batch in loader for row in batch["ids"].to_nested_lists()]
+
+
+def test_a_seeded_crop_follows_only_from_its_row():
+    found = crops(1, batch_size=200)
+    assert all(row == list(range(row[0], row[0] + 16)) for row in found)
+    assert all(20 < [row[0] % 20 for row in found].count(first) < 60 for first in range(5))
+    assert crops(1, ROWS[::-1], batch_size=70, num_workers=1) == found[::-1]
+    assert crops(2, batch_size=200) != found
+    assert crops(1, [{"ids": [1]}, {"ids": []}], batch_size=2) == [[1], []]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_unseeded_crop_changes_with_the_epoch_and_repeats_with_torch(workers):
+    def epoch():
+        return [row[0] % 20 for row in crops(None, batch_size=100, num_workers=workers)]
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        first, second = epoch(), epoch()
+        torch.manual_seed(0)
+        assert epoch() == first != second
+    assert first[:100] != first[100:] and set(first) == set(range(5))
+
+
+@pytest.mark.parametrize(
+    ("truncate", "message"),
+    [
+        ({("piece", "word"): slice(2)}, r"write \('word', 'piece'\)"),
+        ({("word", "word"): slice(2)}, "the dim to cut and the dim to count"),
+        ({("word", "char"): slice(2)}, "truncate names 'char'"),
+        ({("word", "piece"): slice(0, 4, 2)}, "can have a step"),
+        ({"word": [slice(2), 1]}, "a slice is expected"),
+    ],
+)
+def test_wrong_cuts(truncate, message):
+    with pytest.raises(ValueError, match=message):
+        fold_collate({"ids": DWP}, truncate=truncate)
