@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ import torch
 from torch import Tensor
 
 from ..kernels import span_ranges
-from ..layout.dtypes import CODES, OBJECTS
+from ..layout.dtypes import OBJECTS
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
+from ..loading.adapt import as_record
 from ..loading.loader import UNSET, as_tensor, load, reader
 from ..ops.origin import shared_names
 from ..ops.overlaps import overlapped_items
@@ -103,7 +103,9 @@ def _check_ends(samples: Any, column: Column, own: Structure, bounds: Any, absen
     wrong = bounds[:, 1] < bounds[:, 0] if inclusive else bounds[:, 1] == bounds[:, 0]
     if absent is not None:
         wrong &= ~absent
-    if wrong.any() and not inclusive:
+    if not np.count_nonzero(wrong):
+        return
+    if not inclusive:
         wrong &= _have_labels(samples, column)
     for at in wrong.nonzero()[0][:1].tolist():
         problem = (
@@ -118,15 +120,12 @@ def _check_ends(samples: Any, column: Column, own: Structure, bounds: Any, absen
 
 def _have_labels(samples: Any, column: Column) -> Any:
     """For each span, whether it is a row with a value after its bounds."""
-    path, depth = path_of(f"{column.key}.2"), len(column.names)
-    # Labels are objects or numbers, and the loader refuses each kind as the other.
-    with suppress(ValueError):
-        labels = load(samples, reader("label", path, missing=None), depth, OBJECTS)[0]
-        return np.array([label is not None for label in labels] or False)
-    with suppress(ValueError):
-        ids = load(samples, reader("label", path, missing=np.nan), depth, CODES[torch.float64])[0]
-        return ~np.isnan(as_tensor(ids).numpy(force=True))
-    return False
+    source = reader(str(column.key), path_of(column.key), missing=None)
+    try:
+        spans = load(samples, source, len(column.names), OBJECTS)[0]
+    except ValueError:
+        return False  # These spans are not rows, but a dict of two lists.
+    return np.array([x is not None and as_record(x) is None and len(x) > 2 for x in spans])
 
 
 def _from_offsets(
