@@ -13,6 +13,7 @@ from ..layout.dims import Dim, as_dims
 from ..models.plain import to_tensors
 from ..stored import VERSION, check_version, require
 from ..tensor.folded import FoldedTensor
+from ..text.raw import _collector_paused
 from .moving import moved_together
 from .selecting import filtered, sliced
 from .trainers import guard_against_cuts
@@ -59,7 +60,8 @@ class Batch(dict[Any, Any]):
         >>> batch.unbind()
         [{'ents': [{'label': 3}, {'label': 4}]}, {'ents': []}]
         """
-        return unbind(self)
+        with _collector_paused():
+            return unbind(self)
 
     def to(self, *args: Any, **kwargs: Any) -> Batch:
         """Like `Module.to`: every tensor moves, and a float dtype casts only the floats.

@@ -135,16 +135,15 @@ class Narrowing:
     def _renumber(self, link: Link, picks: _C.Picks) -> None:
         """Makes the pointers count the picked items, and marks those that had others."""
         part, counted = self.parts[link.pointers], self.parts[link.counted]
-        if link.kind is None:
+        values = part.values if part.layout is None else leaves_of(part.values, part.layout)
+        old = values.cpu().long().numpy()
+        starts, sizes = first_targets(link, part.structure, counted.structure, old.ndim)
+        if link.kind is None or np.count_nonzero(old >= sizes + (link.kind == SPANS)):
             raise ValueError(
-                f"field {part.key!r} holds numbers that count the items of "
+                f"field {part.key!r} was computed from numbers that count the items of "
                 f"{counted.names[link.over]!r}, but it is neither Spans nor an Index, so "
                 f"{self._operation} cannot renumber it; compute it afterwards"
             )
-        values = part.values if part.layout is None else leaves_of(part.values, part.layout)
-        old = values.cpu().long().numpy()
-        starts = first_targets(link, part.structure, counted.structure)[0]
-        starts = starts.reshape(-1, *[1] * (old.ndim - 1))
         before = picks.picked_before(np.maximum(old, 0) + starts)
         new = before - picks.picked_before(starts)
         if link.kind == SPANS:
@@ -157,11 +156,14 @@ class Narrowing:
         part.lost = lost if part.lost is None else lost | part.lost
 
 
-def first_targets(link: Link, own: Structure, counted: Structure) -> tuple[Any, Any]:
-    """For each row of pointers: where its parent's items start in the batch, and their number."""
-    offsets = counted.offsets(link.parent, link.over)
+def first_targets(link: Link, own: Structure, counted: Structure, axes: int) -> tuple[Any, Any]:
+    """For each row of pointers: where its parent's items start in the batch, and their number.
+
+    Both have as many `axes` as the pointers, so that they broadcast.
+    """
+    offsets = counted.offsets(link.parent, link.over).reshape(-1, *[1] * (axes - 1))
     rows = own.counts(link.own_parent, own.depth - 1)
-    return offsets[:-1].repeat(rows), (offsets[1:] - offsets[:-1]).repeat(rows)
+    return offsets[:-1].repeat(rows, 0), (offsets[1:] - offsets[:-1]).repeat(rows, 0)
 
 
 def _among(source: Part, chosen: Selection, part: Part, dim: int) -> Selection:

@@ -171,8 +171,8 @@ def _check_indices(
 ) -> Tensor:
     column, own = columns[link.pointers], structures[link.pointers]
     given = indices.cpu().numpy()
-    sizes = first_targets(link, own, structures[link.counted])[1]
-    wrong = (given >= sizes.reshape(-1, *[1] * (given.ndim - 1))) | (given < -1)
+    sizes = first_targets(link, own, structures[link.counted], given.ndim)[1]
+    wrong = (given >= sizes) | (given < -1)
     if wrong.any():
         wrong &= (given != link.filler) & (given != column.field.missing)
         for row, *inside in np.argwhere(wrong)[:1].tolist():
@@ -180,7 +180,7 @@ def _check_indices(
             path = own.core.path(row) + "".join([f"[{at}]" for at in inside])
             raise ValueError(
                 f"{column.key}{path} is {given[(row, *inside)]}, but its {names[link.parent]!r} "
-                f"has {sizes[row]} items of {names[link.over]!r}; an index counts them from 0, "
-                "and -1 stands for no target"
+                f"has {sizes[row].item()} items of {names[link.over]!r}; an index counts them "
+                "from 0, and -1 stands for no target"
             )
     return indices

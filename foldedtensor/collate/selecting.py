@@ -120,8 +120,9 @@ class _Opened:
         if not is_list and not (isinstance(value, Tensor | np.ndarray) and value.ndim):
             return None
         if names := getattr(value, "full_names", None):
-            source = reader(key, missing=None)
-            leaves, structure = load(list(value), source, len(names), OBJECTS)
+            # Whole samples may hold anything, such as None in place of a row.
+            names = names[:1] if set(self._dims) <= set(names[:1]) else names
+            leaves, structure = load(list(value), reader(key, missing=None), len(names), OBJECTS)
             return Part(key, names, structure, leaves)
         if key == RESTORATION and self._sample in self._dims:
             raise ValueError(f"{key!r} would point at dropped samples; select before sorting")
@@ -150,7 +151,7 @@ class _Opened:
         if not isinstance(old, Carrier):
             if isinstance(part.values, Tensor):
                 return part.values if isinstance(old, Tensor) else part.values.numpy()
-            items = named(part.structure.nest(part.values), part.names)
+            items = named(part.structure.nest(part.values), getattr(old, "full_names", None))
             return tuple(items) if isinstance(old, tuple) else items
         layout, traits = old._layout.with_structure(part.structure), old._traits
         if origin is None or traits.counted_in is None:

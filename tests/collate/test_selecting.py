@@ -142,6 +142,11 @@ def test_undeclared_strings_follow():
     assert batch.filter(batch["ids"] > 1).unbind() == [{"ids": [2], "words": [None], "title": "ab"}]
 
 
+def test_whole_samples_take_any_objects_along():
+    batch = fold_collate(full_names=DW)([{"tags": ["a"]}, {"tags": None}, {"tags": ("b",)}])
+    assert batch[{"doc": slice(1, None)}] == {"tags": [None, ("b",)]}
+
+
 def test_gradients_flow_and_plain_fields_follow_the_samples():
     weights = torch.ones(3, 2, requires_grad=True)
     x = F(weights, ("word",), DW, lengths=[[2], [2, 1]]).refold("doc", "word")
@@ -182,6 +187,7 @@ def test_a_word_stays_when_its_entity_goes():
         ("tokens", lambda batch: [["a", "b", "c"]], "'tokens' has no named dims"),
         ("logits", lambda batch: torch.ones(1, 3), "give it a layout with with_data"),
         ("ends", lambda batch: batch["ents"][..., 1], "neither Spans nor an Index"),
+        ("moved", lambda batch: batch["heads"] + 2, "neither Spans nor an Index"),
         ("short", lambda batch: batch["heads"][{"word": slice(1)}], "different lengths for 'word'"),
         ("bare", lambda batch: F([[1, 2, 3]]), "bare lacks some"),
     ],
