@@ -6,6 +6,7 @@ The names that only compiling needs are looked up so that importing works withou
 from __future__ import annotations
 
 from collections.abc import Callable
+from traceback import walk_stack
 from typing import Any, TypeVar
 
 import torch
@@ -73,6 +74,11 @@ def tracked(function: type[Function]) -> Callable[..., Any]:
     return super(Function, function).apply  # type: ignore[misc]
 
 
+def alias(tensor: Tensor) -> Tensor:
+    """A view of the whole tensor, for compiled code, where `as_subclass` does not trace."""
+    return torch.ops.aten.alias(tensor)
+
+
 def reshaped(fresh: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A view of a tensor that nothing else uses. Autograd restricts edits of ordinary views."""
     return torch.ops.aten._unsafe_view.default(fresh, shape)
@@ -82,6 +88,17 @@ def bag_dots(rows: Tensor, table: Tensor, index: Tensor, offsets: Tensor, owners
     """The gradient of `embedding_bag`'s weights, which autograd gives only after a forward pass."""
     backward = torch.ops.aten._embedding_bag_per_sample_weights_backward.default
     return backward(rows, table, index, offsets, owners, 0)
+
+
+def is_called_by_export() -> bool:
+    """`torch.export` reads its inputs before the public `is_exporting` turns true."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
+    return torch.compiler.is_exporting() or "torch._export.non_strict_utils" in modules
+
+
+def is_check_of_sizes(node: torch.fx.Node) -> bool:
+    """Whether this node of an exported graph is what `assume` leaves there."""
+    return node.target is torch.ops.aten._assert_scalar.default
 
 
 _lost_hooks: list[AttributeError] = []

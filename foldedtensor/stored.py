@@ -131,13 +131,14 @@ def restore_tensor(
     require(traits, dict, "a tensor's traits")
     if isinstance(data, FoldedTensor) or data.is_nested or data.layout is not torch.strided:
         raise damaged("a tensor's values are not a plain, dense tensor")
-    # The first files of this format have no feature names.
+    # The first files of this format have only these two.
     if not {"pad_value", "counted_in"} <= traits.keys() <= set(Traits._fields):
         raise damaged(f"a tensor's traits are {list(traits)}")
     checked = Traits(**traits)
     # The dtype need not hold it: casts keep the pad value, and padding with it is the error.
     require(checked.pad_value, Number, "the pad value")
     require(checked.counted_in, Layout | None, "the layout that spans count in")
+    require(checked.is_unsure, bool, "a flag")
     require(checked.feature_names, tuple | None, "a tuple of feature names")
     try:
         _check_feature_names(checked.feature_names, layout.features_of(data))

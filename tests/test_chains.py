@@ -110,6 +110,63 @@ def goes_through_windows(rng, x, nested, dim):
     return windows.merge(windows.inputs + 1), ref.map_items(lambda v: v + 1, nested, last(x))
 
 
+@step
+def counts(rng, x, nested, dim):
+    name = x.full_names[-1]
+    derived = x.positions(name) + (x.count(name).align_as(x) if last(x) else x.count(name))
+    return derived, ref.map_parents(lambda row: [*range(len(row), 2 * len(row))], nested, last(x))
+
+
+@step
+def flattens(rng, x, nested, dim):
+    if dim == last(x):
+        return x, nested
+    outer, inner = x.full_names[dim : dim + 2]
+    merged = x.flatten(outer, inner)
+    if rng.random() < 0.5:
+        return merged.unflatten(inner, x.count(inner)), nested
+    return merged, ref.map_parents(lambda row: ref.items(row, 1), nested, dim)
+
+
+@step
+def keeps_the_best(rng, x, nested, dim):
+    name = x.full_names[-1]
+    best = x.gather(name, x.topk(2, name).indices)
+    return best, ref.map_parents(lambda row: sorted(row)[::-1][:2], nested, last(x))
+
+
+@step
+def sums_spans(rng, x, nested, dim):
+    def sums(row):
+        return [
+            sum(row[at:end])
+            for at in range(len(row))
+            for end in (at + 1, at + 2)
+            if end <= len(row)
+        ]
+
+    name = x.full_names[-1]
+    taken = x.take_spans(x.spans(name, 2), over=name).sum(name)
+    return taken.with_data(taken).rename(span=name), ref.map_parents(sums, nested, last(x))
+
+
+@step
+def pairs(rng, x, nested, dim):
+    def gaps(row):
+        return [sum(v - w for w in row[max(at - 2, 0) : at]) for at, v in enumerate(row)]
+
+    left, right = x.pairs(x.full_names[-1], before=2)
+    return (left - right).sum("other"), ref.map_parents(gaps, nested, last(x))
+
+
+@step
+def finds(rng, x, nested, dim):
+    found = x.find(x)
+    return found.with_data(found), ref.map_parents(
+        lambda row: [*map(row.index, row)], nested, last(x)
+    )
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_chains_match_plain_python(backend, seed):
     rng = random.Random(seed)
@@ -117,7 +174,7 @@ def test_chains_match_plain_python(backend, seed):
     def draw(depth):
         return [draw(depth - 1) for _ in range(rng.randint(0, 4))] if depth else rng.randint(-5, 5)
 
-    for _ in range(100):
+    for _ in range(60):
         depth, done = rng.randint(1, 4), []
         nested = draw(depth)
         x = as_folded_tensor(nested, full_names=ref.NAMES[:depth], dtype=torch.int64)

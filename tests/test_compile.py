@@ -1,5 +1,7 @@
 import gc
 import random
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -60,6 +62,7 @@ def forget_compiled_code():
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 def test_a_whole_model_compiles_once_for_many_batches():
     model, counter = Model(), CompileCounterWithBackend("inductor")
     compiled = torch.compile(model, fullgraph=True, backend=counter)
@@ -87,6 +90,9 @@ OPERATIONS = {
     "renamed": lambda h, batch: h.rename(..., "hidden"),
     "operators": lambda h, batch: (
         (1 - h) ** 2 + 2 / (2**h) + h.detach() // 2 + h.data * h.mT.shape[1]
+    ),
+    "derived": lambda h, batch: (
+        h.gather("piece", h.positions("piece") // 2) * h.count("piece").align_as(h)[..., None]
     ),
     "in place": lambda h, batch: (h * 2).relu_().double(),
 }
@@ -195,3 +201,29 @@ def test_operations_that_the_compiler_meets_alone_stay_distinct():
         (in_a_loop, x.to_nested_lists()),
     ):
         ref.assert_nested_close(torch.compile(function, backend="eager")(x), expected)
+
+
+@pytest.mark.slow
+def test_a_lost_hook_of_the_compiler_does_not_break_eager_code():
+    program = """if True:
+        import torch
+        frames = torch._C._dynamo.eval_frame
+        hook = frames.set_code_exec_strategy
+        del frames.set_code_exec_strategy
+        import foldedtensor
+        frames.set_code_exec_strategy = hook
+        x = foldedtensor.as_folded_tensor([[1.0, 2.0], [3.0]])
+        print(x.pool(0).tolist())
+        torch.compile(lambda x: x.pool(0), fullgraph=True, backend="eager")(x)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "[1.5, 3.0]\n" and "lacks a hook that it needs" in done.stderr
+
+
+def test_the_backward_outlives_its_batch():
+    model = Model()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    loss = compiled(next(batches(1)))
+    gc.collect()
+    expected = loss_and_gradients(model, model, next(batches(1)))[1:]
+    torch.testing.assert_close(torch.autograd.grad(loss, list(model.parameters())), expected)

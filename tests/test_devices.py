@@ -10,6 +10,7 @@ import torch
 
 from foldedtensor import (
     Field,
+    Pack,
     SortByLength,
     Spans,
     align_tensors,
@@ -46,8 +47,8 @@ OPERATIONS = {
         f"spans {m}": lambda x, batch, m=m: x.pool_spans(batch["spans"], over="word", mode=m)
         for m in MODES
     },
-    "plain spans": lambda x, batch: x.pool_spans(
-        batch["spans"][0], over="piece", scores=x[..., 0], absolute=True
+    "span scores": lambda x, batch: x.pool_spans(
+        batch["spans"].refold("span"), over="word", scores=x[..., 0]
     ),
     "host spans": lambda x, batch: x.pool_spans([(0, 2)], over="word", absolute=True),
     "scores": lambda x, batch: x.pool("doc", scores=x[..., 0]),
@@ -76,6 +77,23 @@ OPERATIONS = {
     "vector": lambda x, batch: (
         unflatten_tensors(flatten_tensors([x]), [(x.lengths, 2)])[0] * flat_dot(x, x)
     ),
+    "counts": lambda x, batch: x.positions("word") + x.count("word").align_as(x.pool("word")),
+    "flatten": lambda x, batch: x.flatten("word", "piece").unflatten("piece", x.count("piece")),
+    "topk": lambda x, batch: x.topk(x.count("piece"), "piece", sorted=False).values,
+    "gather": lambda x, batch: x.gather("piece", x[..., 0].topk(1, "piece").indices),
+    "all spans": lambda x, batch: x.pool_spans(
+        x.spans("piece", 2).flatten("word", "span"), over="piece"
+    ),
+    "take spans": lambda x, batch: x.take_spans(batch["spans"], over="word"),
+    "pairs": lambda x, batch: torch.mul(*x.pairs("piece", before=1)),
+    "find": lambda x, batch: x.spans("word", 3).find(batch["spans"]),
+    "pack": lambda x, batch: Pack("y", None)(
+        {
+            "y": batch["y"],
+            "attention_mask": batch["y"] > 0,
+            "position_ids": batch["y"].positions("word"),
+        }
+    )["position_ids"],
     "jagged": lambda x, batch: x.to_nested_tensor().values(),
 }
 
@@ -122,3 +140,18 @@ def test_spans_on_the_host_are_checked_there():
     x = fold_collate({"y": NAMES[:2]})(SAMPLES)["y"].to("meta")
     with pytest.raises(ValueError, match=r"spans\[1\] is \(2, 5\)"):
         x.pool_spans([(0, 1), (2, 5)], over="word", absolute=True)
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda s: s.add_(1), lambda s: s[0].zero_(), lambda s: s.data.add_(1)]
+)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_copy_of_spans_on_the_host_is_dropped_when_they_change(edit, mode):
+    batch = fold_collate({"y": NAMES[:2], "spans": Spans(("doc", "span"), "word")})(SAMPLES)
+    with mode():
+        for moved in (batch.to("meta"), {key: x.to("meta") for key, x in batch.items()}):
+            moved["y"].add_(1)
+            assert moved["y"].pool_spans(moved["spans"], over="word").shape == (2, 2)
+            edit(moved["spans"])
+            with pytest.raises(NotImplementedError, match="meta tensor"):
+                moved["y"].pool_spans(moved["spans"], over="word")

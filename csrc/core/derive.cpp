@@ -23,7 +23,7 @@ Picks picks_by_places(const Structure& old, int parent, const View& places,
       if (uint64_t(place) >= uint64_t(length)) {
         throw std::out_of_range("index" + nesting->path(at) + " is " + to_string(place) +
                                 ", but its parent has " + to_string(length) + " items of " + label +
-                                (place < 0 ? "; filter out the indices that name no item" : ""));
+                                (place < 0 ? "; pass missing= for indices that name no item" : ""));
       }
       picks.add(start + place, 1);
     }

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..kernels.exact import is_whole
+from ..kernels.exact import is_whole, require
 from ..layout.devices import send
 from ..layout.dims import Dim
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -111,8 +111,9 @@ class Pack:
             packed["input_ids" if key == self.field else key] = self._packed(key, value, rows)
 
         given_mask = packed.pop("attention_mask", None)
-        if given_mask is not None and not leaves_of(*parts(given_mask)[:2]).all():
-            raise ValueError("Pack takes sequences without padding, but attention_mask hides some")
+        if given_mask is not None:
+            shown = leaves_of(*parts(given_mask)[:2])
+            require(shown, "Pack takes sequences without padding, but attention_mask hides some")
         has_mask = not self.causal if self.mask is None else self.mask
         recipe = Recipe(self.causal, has_mask, self.first_position, self.mask_dtype, self.left_out)
         inputs = rows.inputs(recipe, ids.device)
@@ -231,9 +232,10 @@ def _given_positions(given: FoldedTensor, rows: PackedRows, recipe: Recipe) -> T
     if given.shape != ours.shape:
         raise ValueError("'position_ids' needs one number for each token")
     positions = parts(given)[0].where(given.mask, ours)
-    if not recipe.mask and not torch.equal(positions.long(), ours):
-        raise ValueError(
+    if not recipe.mask:
+        require(
+            positions == ours,
             f"'position_ids' must count from {recipe.first_position} in each sequence, or the "
-            "sequences would mix; leave the field out, and Pack makes it"
+            "sequences would mix; leave the field out, and Pack makes it",
         )
     return positions

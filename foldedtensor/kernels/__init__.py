@@ -36,6 +36,9 @@ from .one_group import OneGroup
 
 __all__ = ["lend", "move_rows", "span_ranges"]
 
+is_in_graph = is_dynamo_compiling
+"""Whether the caller is being traced, so that it cannot plan on the host."""
+
 ORDINARY_TYPES: set[type] = {Tensor}
 """The classes whose tensors are nothing but their memory. `FoldedTensor` adds itself."""
 
@@ -73,6 +76,7 @@ def for_planning(values: Tensor) -> Any:
     return lend(debug_unwrap(values.cpu().contiguous()))
 
 
+@never_compiled_alone
 def splice(
     tensors: Sequence[Tensor],
     sources: Sequence[Layout | None],

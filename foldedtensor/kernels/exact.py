@@ -7,8 +7,17 @@ from functools import reduce
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._torch import assert_async
+
+
+def require(conditions: Tensor, message: str) -> None:
+    """Checks that all are true: at once on the host, and without waiting anywhere else."""
+    if is_dynamo_compiling() or not conditions.is_cpu:
+        assert_async(conditions.all(), message)
+    elif not conditions.all():
+        raise ValueError(message)
 
 
 def is_whole(dtype: torch.dtype) -> bool:
@@ -31,7 +40,7 @@ def computable(data: Tensor) -> Tensor:
 def require_integers(index: Tensor, name: str) -> None:
     """An empty list is no evidence of a wrong dtype."""
     dtype = index.dtype
-    if index.numel() and (not is_whole(dtype) or dtype in (torch.bool, torch.uint64)):
+    if (not is_whole(dtype) or dtype in (torch.bool, torch.uint64)) and index.numel():
         raise ValueError(f"{name} must hold integers that fit in int64, not {dtype}")
 
 

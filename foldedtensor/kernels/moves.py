@@ -9,7 +9,7 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 
 from .. import _C
-from .._torch import never_compiled_alone, tracked
+from .._torch import tracked
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from .backend import Backend
@@ -67,7 +67,6 @@ class _Unsplice(Function):
 _tracked_splice = tracked(_Splice)
 
 
-@never_compiled_alone
 def splice(
     backend: Backend,
     tensors: Sequence[Tensor],

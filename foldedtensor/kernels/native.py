@@ -158,9 +158,14 @@ def per_row(name: str, operands: tuple[Tensor, ...], plan: _C.Plan, option: floa
     return from_dlpack(_C.per_row(name, capsules, plan, option, get_num_threads()))
 
 
+def sortable(leaves: Tensor) -> Tensor:
+    """The same values, in a dtype that the kernels can sort."""
+    if leaves.dtype in (torch.float32, torch.float64, torch.int64):
+        return leaves
+    return leaves.float() if leaves.dtype.is_floating_point else leaves.long()
+
+
 def sorting_order(leaves: Tensor, layout: Layout, dim: int, descending: bool) -> list[Tensor]:
-    if leaves.dtype not in (torch.float32, torch.float64, torch.int64):
-        leaves = leaves.float() if leaves.dtype.is_floating_point else leaves.long()
     ranges = _C.Ranges.of_items(layout.structure.core, dim)
-    found = _C.sorting_order(lend(leaves), ranges, bool(descending), get_num_threads())
+    found = _C.sorting_order(lend(sortable(leaves)), ranges, bool(descending), get_num_threads())
     return list(map(from_dlpack, found))

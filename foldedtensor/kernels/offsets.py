@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.utils.dlpack import from_dlpack
 
+from .. import _C
 from .._torch import assert_async
 from ..layout.devices import CPU, send, send_together
 from ..layout.handles import held_by
@@ -33,10 +36,24 @@ def offsets_of(
     elif not is_exporting():
         offsets = _offsets_behind(structure.in_graph, outer, inner, structure.count(outer) + 1)
     else:
-        offsets = torch.arange(structure.count(outer) + 1, device=structure.in_graph.device)
-        for dim in range(outer + 1, inner + 1):
-            offsets = structure.up_to(dim).in_graph[offsets]
+        offsets = _composed(structure.up_to(inner), outer)
     return offsets if device is None else send(offsets, device)
+
+
+def _composed(structure: Structure, outer: int) -> Tensor:
+    inner, own = structure.depth - 1, structure.in_graph
+    if outer == inner:
+        return torch.arange(structure.count(inner) + 1, device=own.device)
+    if outer == inner - 1:
+        return own
+    return once(
+        structure, outer, lambda: own.index_select(0, _composed(structure.up_to(inner - 1), outer))
+    )
+
+
+def once(structure: Structure, key: Any, make: Callable[[], Tensor]) -> Tensor:
+    """An exported graph computes each index once. Under `torch.func`, none may be kept."""
+    return structure.planned(key, make) if is_dynamo_compiling() and is_exporting() else make()
 
 
 def parents_of(offsets: Tensor, count: int) -> Tensor:
@@ -46,12 +63,31 @@ def parents_of(offsets: Tensor, count: int) -> Tensor:
 
 
 def owners_and_places(
-    structure: Structure, outer: int, inner: int, device: torch.device | None = None
+    structure: Structure, outer: int, inner: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """For each item of `inner`, the item of `outer` that holds it, and its place there."""
-    offsets, count = offsets_of(structure, outer, inner, device), structure.count(inner)
-    owners = parents_of(offsets, count)
-    return owners, torch.arange(count, device=offsets.device) - offsets.index_select(0, owners)
+    return owners_of(structure, outer, inner, device), places_of(structure, outer, inner, device)
+
+
+def owners_of(structure: Structure, outer: int, inner: int, device: torch.device) -> Tensor:
+    if not is_dynamo_compiling():
+        ranges = _C.Ranges.of_items(structure.up_to(inner).core, outer)
+        return send(from_dlpack(ranges.owners()), device)
+    offsets = offsets_of(structure, outer, inner, device)
+    return once(structure, (outer, inner), lambda: parents_of(offsets, structure.count(inner)))
+
+
+def places_of(structure: Structure, outer: int, inner: int, device: torch.device) -> Tensor:
+    if not is_dynamo_compiling():
+        ranges = _C.Ranges.of_items(structure.up_to(inner).core, outer)
+        return send(from_dlpack(ranges.places()), device)
+    starts = offsets_of(structure, outer, inner, device)[owners_of(structure, outer, inner, device)]
+    return torch.arange(structure.count(inner), device=device) - starts
+
+
+def planning_device(device: torch.device) -> torch.device:
+    """Where to compute from lengths: on the host, unless a graph is being traced."""
+    return device if is_dynamo_compiling() else CPU
 
 
 def planned(

@@ -172,7 +172,9 @@ class Structure:
         widths = []
         for dim in reversed(range(made.depth - 1)):
             widths.append(torch.cat([bounds[:1], bounds[1:] - bounds[:-1]]).max().item())
-            assume(widths[-1] >= 0)
+            # Models ask whether a width exceeds 1. Torch assumes so of each size that it traces,
+            # and lets the program take smaller ones all the same. `export` does that for these.
+            assume(widths[-1] >= 2)
             bounds = bounds[made.up_to(dim).in_graph]
         made._widths = tuple([torch.empty(n, 0) for n in (count, *reversed(widths))])  # type: ignore[arg-type]
         return made

@@ -10,9 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .._torch import never_compiled_alone, only_callees_compiled
-from ..kernels import leave_graph_if_allowed
+from .._torch import (
+    assert_async,
+    constant_when_compiled,
+    never_compiled_alone,
+    only_callees_compiled,
+)
+from ..kernels import is_in_graph, leave_graph_if_allowed
 from ..kernels.exact import require_integers
+from ..kernels.graph_windows import GraphWindows, Part
+from ..kernels.offsets import offsets_of
 from ..layout.devices import send
 from ..layout.dims import Dim
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -23,7 +30,7 @@ from ..ops.pool import pool
 from ..ops.refold import from_leaves, leaves_of
 from ..ops.sequences import ANY, same_calls_on_each_rank
 from ..ops.windows import Cut, Extra
-from ..tensor.carrier import Carrier, adopt, parts
+from ..tensor.carrier import Carrier, adopt, layout_of, parts
 from ..tensor.folded import FoldedTensor
 from ..tensor.methods.windows import dim_of_sequences
 from ..text.tokenize import settings_kept
@@ -91,7 +98,11 @@ class TextEncoder(nn.Module):
         """
         leave_graph_if_allowed()
         template = self._templates[question is not None]
-        cut, windows, options = self._windows(ids, dim, question, template, class_tokens)
+        if class_tokens and template.class_place is None:
+            raise ValueError("this tokenizer adds no class token; pool the hidden states instead")
+        if is_in_graph():
+            return self._in_graph(ids, dim, question, template, class_tokens)
+        cut, windows, options = self._windows(ids, dim, question, template)
         hidden = windows.map_sequences(0, partial(self._run, template.has_types), **options)
         return _results(cut, hidden, ids, template.class_place if class_tokens else None)
 
@@ -114,11 +125,9 @@ class TextEncoder(nn.Module):
 
     @never_compiled_alone
     def _windows(
-        self, ids: Any, dim: Dim, question: Any, template: Template, class_tokens: bool
+        self, ids: Any, dim: Dim, question: Any, template: Template
     ) -> tuple[Cut, FoldedTensor, dict[str, Any]]:
         """The plan of the windows, their tokens, and the options for `map_sequences`."""
-        if class_tokens and template.class_place is None:
-            raise ValueError("this tokenizer adds no class token; pool the hidden states instead")
         tokens, layout = _with_types(ids, "ids", template.types[-1])
         number, device = layout.dim(dim), tokens.device
         specials = [send(part, device) for part in template.specials]
@@ -132,14 +141,47 @@ class TextEncoder(nn.Module):
         if tokens.is_cpu or self._pads_up_to is None:
             for given in checked:
                 _require_no_specials(*given, self._templates[0])
-        if self._pads_up_to is None:
-            self._pads_up_to = self._probe()
 
         cut = Cut(layout, number, self.size, self.step or 0, prefix, Extra(specials[-1]))
         flat = cut.layout.flattened()
-        pad = cut.layout.structure.longest(0, 1) <= self._pads_up_to
+        pad = cut.layout.structure.longest(0, 1) <= self._longest_padded()
         options = {"pad": pad, "groups": self._groups(pad, device)}
         return cut, adopt(cut.inputs(tokens, flat, 0), flat), options
+
+    def _in_graph(
+        self, ids: Any, dim: Dim, question: Any, template: Template, class_tokens: bool
+    ) -> Any:
+        """The same results from one padded call, for a graph that cannot break."""
+        if not self._longest_padded():
+            raise ValueError(
+                "padding would change this model's results, so each length needs a call, which a "
+                "full graph cannot make; compile without fullgraph=True"
+            )
+        tokens, flat = _with_types(ids, "ids", template.types[-1])
+        layout, number, device = layout_of(ids), flat.dim(dim), tokens.device
+        specials = [part.to(device) for part in template.specials]
+        prefixes: list[Part] = [(specials[0], None)]
+        if question is not None:
+            asked, own = _with_types(question, "question", template.types[0])
+            own_dim = dim_of_sequences(own, "question", flat, number)
+            bounds = offsets_of(own.structure, own_dim, len(own) - 1, device)
+            prefixes += [(asked, bounds), (specials[1], None)]
+        body = tokens, offsets_of(flat.structure, number, len(flat) - 1, device)
+        windows = GraphWindows(body, prefixes, specials[-1], self.size, self.step or 0)
+        is_short = (windows.widths <= self._longest_padded()).all()
+        assert_async(is_short, "a window is so long that it would change the others' positions")
+        states = self._run(template.has_types, windows.rows, windows.mask)
+        hidden = adopt(from_leaves(windows.merge(states), layout), layout)
+        if not class_tokens:
+            return hidden
+        means, target = windows.mean_at(states, template.class_place or 0), layout.up_to(number)
+        return Encoded(hidden, adopt(from_leaves(means, target), target))
+
+    @constant_when_compiled
+    def _longest_padded(self) -> int:
+        if self._pads_up_to is None:
+            self._pads_up_to = self._probe()
+        return self._pads_up_to
 
     def _groups(self, pad: bool, device: torch.device) -> int | str:
         if not _talks_to_other_ranks(self.model):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._torch import is_check_of_sizes
 from ..tensor.carrier import Carrier, parts
 from .plain import Folding, to_tensors
 
@@ -54,4 +56,16 @@ def export(model: nn.Module, batch: Mapping[Any, Any]) -> torch.export.ExportedP
             shapes[key] = {0: torch.export.Dim.DYNAMIC}
     # A tensor that stood under two keys would be taken for one input.
     inputs = {key: tensor.detach().clone() for key, tensor in tensors.items()}
-    return torch.export.export(module, (inputs,), dynamic_shapes=(shapes,), strict=True)
+    program = torch.export.export(module, (inputs,), dynamic_shapes=(shapes,), strict=True)
+    _allow_narrow_widths(program.graph_module)
+    return program
+
+
+def _allow_narrow_widths(module: torch.fx.GraphModule) -> None:
+    """Removes the checks that each width is at least 2, which was assumed only for tracing."""
+    for node in list(module.graph.nodes):
+        if node.target is operator.ge and node.args[1] == 2:
+            for user in list(node.users):
+                if is_check_of_sizes(user):
+                    module.graph.erase_node(user)
+    module.recompile()

@@ -12,12 +12,12 @@ from itertools import takewhile
 
 from ..layout.dims import Names
 from ..layout.layout import FoldedTensorLayout as Layout
-from ..layout.structure import ROOT, Structure
+from ..layout.structure import ROOT, Integers, Structure
 from .agree import mismatch, same_groups
 from .export import item_layouts
 from .join import joined
+from .regroup import flattened, without_dim
 from .select import Selection
-from .squeeze import without_dim
 
 Origin = Layout | None
 
@@ -80,8 +80,48 @@ def after_join(origins: Sequence[Origin], layouts: Sequence[Layout], dim: int) -
 
 
 def after_regrouping(origin: Origin, layout: Layout) -> Origin:
-    """For a result with other dims. If these give another parent, using it is then an error."""
+    """For a result with other dims. If one of these is a new parent, using it is an error."""
     return None if origin is None else _beside(origin, layout)[0]
+
+
+def loses_parent(origin: Origin, layout: Layout, kept: int) -> bool:
+    """Whether a result that has only the dims down to `kept` lacks the parent."""
+    return origin is not None and kept < _parents(origin, layout)[1]
+
+
+def rebased(origin: Layout, layout: Layout, dim: int) -> tuple[Integers, Layout]:
+    """What each leaf must add to count from its item of `dim`, and the origin that it then has.
+
+    `dim` is outside the parent.
+    """
+    origin, parent = _beside(origin, layout)
+    if parent == ROOT:
+        raise ValueError(f"{origin.label(len(origin) - 1)} is outside the parent of its own spans")
+    counted = origin.structure
+    bases = counted.offsets(dim, parent + 1)[:-1].repeat(counted.counts(dim, parent))
+    shifts = counted.offsets(parent, parent + 1)[:-1] - bases
+    leaves = layout.structure.counts(parent, len(layout) - 1)
+    return shifts.repeat(leaves), flattened(origin, dim + 1, parent + 1)
+
+
+def after_flattening(origin: Origin, layout: Layout, first: int, last: int) -> Origin:
+    """For dims that are merged without the parent losing its items."""
+    if origin is None:
+        return None
+    origin, parent = _beside(origin, layout)
+    return flattened(origin, first, last) if last <= parent else origin
+
+
+def after_unflattening(origin: Origin, layout: Layout, result: Layout, dim: int) -> Origin:
+    """For a result with a new dim outside `dim`. The parent stays, even if it gets that dim."""
+    if origin is None:
+        return None
+    origin, parent = _beside(origin, layout)
+    if dim > parent:
+        return origin
+    outer = result.up_to(parent + 1)
+    names = (*(outer.full_names or ()), *(origin.full_names or ())[-1:])
+    return Layout(origin.structure.inside(outer.structure), (parent + 2,), names)
 
 
 def after_squeeze(origin: Origin, layout: Layout, dim: int) -> Origin:
@@ -125,7 +165,7 @@ def require_origin(origin: Layout, own: Layout, layout: Layout, parent: int, ove
     if not counts(origin, layout, over) or wanted != found:
         within = f" of each {wanted}" if wanted else ""
         raise ValueError(
-            f"these spans count the items of {origin.label(unit)}{within}, so they "
+            f"these spans or indices count the items of {origin.label(unit)}{within}, so they "
             f"cannot be used on {layout.label(over)} in a tensor with dims {layout.full_names}"
         )
     if not same_groups(layout.structure, (parent, over), origin.structure, (theirs, unit)):
@@ -133,7 +173,17 @@ def require_origin(origin: Layout, own: Layout, layout: Layout, parent: int, ove
             "Pool before items are dropped, or drop them with truncate=, which shifts spans. If "
             "you have shifted the spans yourself, pass spans.with_data(spans)"
         )
-        raise mismatch("these spans were collated with other lengths", origin, layout, advice)
+        raise mismatch("these spans or indices were made for other lengths", origin, layout, advice)
+
+
+def require_same_origin(first: Layout, second: Layout) -> None:
+    """For numbers that are about to be compared. Each origin has its parent just outside it."""
+    ends = [(len(origin) - 2, len(origin) - 1) for origin in (first, second)]
+    if first.label(ends[0][1]) != second.label(ends[1][1]) or not same_groups(
+        first.structure, ends[0], second.structure, ends[1]
+    ):
+        advice = "To compare the bare numbers, pass x.with_data(x)"
+        raise mismatch("these spans or indices count different items", first, second, advice)
 
 
 def require_consistent(origin: Layout, layout: Layout) -> None:

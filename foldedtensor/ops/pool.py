@@ -9,8 +9,8 @@ from ..kernels import backend_for
 from ..kernels.exact import require_computable
 from ..kernels.pooling import reduce
 from ..kernels.rowwise import attend
+from ..kernels.spans import SpanBounds
 from ..layout.layout import FoldedTensorLayout as Layout
-from .spans import SpanBounds
 
 MODES = ("sum", "mean", "max", "min", "first", "last")
 

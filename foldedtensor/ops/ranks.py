@@ -14,13 +14,13 @@ from .._torch import assert_async, reshaped
 from ..kernels import backend_for, for_planning, is_on_host
 from ..kernels.exact import cast_exactly, computable, require_integers
 from ..kernels.formulas import take
-from ..kernels.offsets import offsets_of, owners_and_places, planned
 from ..kernels.pooling import broadcast
 from ..layout.devices import send
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import Structure
 from .agree import mismatch, same_lengths
+from .derive import parent_bounds
 from .refold import from_leaves, leaves_of
 from .select import Selection, selection
 
@@ -81,14 +81,7 @@ def _items_on_device(structure: Structure, ranks: Ranks) -> tuple[Tensor, Struct
         parents, outer = structure.count(dim - 1), structure.outside(dim)
         new = Structure.extend(outer, np.full(parents, len(values) if shared else 1))
         values = values.repeat(parents) if shared else values
-
-    def make(device: torch.device) -> tuple[Tensor, ...]:
-        offsets = offsets_of(structure, dim - 1, dim, device)
-        owners = owners_and_places(new, dim - 1, dim, device)[0]
-        starts, ends = offsets[owners], offsets[owners + 1]
-        return starts, ends - starts
-
-    starts, lengths = planned(make, values.device)
+    starts, lengths = parent_bounds(structure.up_to(dim), dim - 1, new, dim - 1, values.device)
     places = torch.where(values < 0, values + lengths, values)
     assert_async(((places >= 0) & (places < lengths)).all(), "an index is out of range")
     return starts + places, new

@@ -15,8 +15,6 @@ from .agree import mismatch, same_groups
 from .origin import Origin, require_origin, shared_names
 from .refold import leaves_of
 
-__all__ = ["SpanBounds", "folded_bounds", "plain_bounds"]
-
 
 def _checked(bounds: Tensor, axes: int | None) -> Tensor:
     require_integers(bounds, "spans")
@@ -44,22 +42,36 @@ def folded_bounds(
 ) -> SpanBounds:
     """The spans of layout `own`, counted from their parents in `layout`."""
     bounds = leaves_of(_checked(spans, len(own.data_dims)), own)
+    parent, own_parent = counted_from(own, origin, layout, over, "spans")
+    return SpanBounds(bounds, over, parent, own.structure, own_parent, "spans", identity)
+
+
+def counted_from(
+    own: Layout, origin: Origin, layout: Layout, over: int, what: str
+) -> tuple[int, int]:
+    """`shared_parent` for spans or indices, after checking them against their origin."""
+    if origin is not None:
+        shared = shared_names(own.full_names or (), layout.full_names or (), over)
+        require_origin(origin, own, layout, layout.dim(shared[-1]) if shared else ROOT, over)
+    return shared_parent(own, layout, over, what)
+
+
+def shared_parent(own: Layout, layout: Layout, over: int, what: str) -> tuple[int, int]:
+    """The innermost dim outside `over` that both have by name: its number in `layout`, and in
+    `own`. It is the batch itself only if `over` is the outermost dim."""
     names, own_names = layout.full_names or (), own.full_names or ()
     shared = shared_names(own_names, names, over)
-    if origin is not None:
-        parent = names.index(shared[-1]) if shared else ROOT
-        require_origin(origin, own, layout, parent, over)
-    if not shared:
+    if over and not shared:
+        advice = "; plain spans with absolute=True count from the batch's start" * (what == "spans")
         raise ValueError(
-            f"folded spans count from a dim that they share with the tensor, outside "
+            f"folded {what} count from a dim that they share with the tensor, outside "
             f"{layout.label(over)}, but their dims are {own.full_names} and its dims are "
-            f"{layout.full_names}; plain spans with absolute=True count from the batch's start"
+            f"{layout.full_names}{advice}"
         )
-
     parent = own_parent = ROOT
     for name in shared:
         ours, theirs = (parent, names.index(name)), (own_parent, own_names.index(name))
         if theirs[1] < theirs[0] or not same_groups(layout.structure, ours, own.structure, theirs):
-            raise mismatch(f"the tensor and its spans differ in {name!r}", layout, own)
+            raise mismatch(f"the tensor and its {what} differ in {name!r}", layout, own)
         parent, own_parent = ours[1], theirs[1]
-    return SpanBounds(bounds, over, parent, own.structure, own_parent, "spans", identity)
+    return parent, own_parent

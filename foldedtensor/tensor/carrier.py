@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 
-from .._torch import DYNAMIC_AXES, admit_to_graphs, edits_of
+from .._torch import DYNAMIC_AXES, admit_to_graphs, alias, edits_of, is_called_by_export
 from .._torch import without_dispatch as without_dispatch
+from ..layout.devices import for_training, send
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
-from ..ops.refold import leaves_of, refold
+from ..ops.origin import after_regrouping, loses_parent
+from ..ops.refold import from_leaves, leaves_of, refold
 
 if TYPE_CHECKING:
     from .folded import FoldedTensor
@@ -26,13 +28,19 @@ class Traits(NamedTuple):
     counted_in: Layout | None = None
     """The origin of collated spans, and of integers that come from them; see `ops.origin`."""
     feature_names: tuple[str | None, ...] | None = None
+    is_unsure: bool = False
+    """With an origin: they come from arithmetic, so they may be widths, which must not be rebased.
+    Without one: they have changed parents, so they cannot serve as spans or indices."""
 
     # Not `_replace`, whose result the compiler of torch 2.11 hands back as an empty tuple.
     def counting(self, counted_in: Layout | None) -> Traits:
-        return Traits(self.pad_value, counted_in, self.feature_names)
+        return Traits(self.pad_value, counted_in, self.feature_names, self.is_unsure)
 
     def naming(self, feature_names: tuple[str | None, ...] | None) -> Traits:
-        return Traits(self.pad_value, self.counted_in, feature_names)
+        return Traits(self.pad_value, self.counted_in, feature_names, self.is_unsure)
+
+    def unsure(self) -> Traits:
+        return Traits(self.pad_value, self.counted_in, self.feature_names, True)
 
 
 NO_TRAITS = Traits()
@@ -47,7 +55,7 @@ class HostCopy:
 
 
 def _refuse_plain_export() -> None:
-    if is_exporting():
+    if is_called_by_export():
         raise RuntimeError(
             "torch.export cannot take a FoldedTensor, since it would keep this batch's lengths; "
             "use foldedtensor.export(model, batch)"
@@ -64,7 +72,8 @@ class _TracedState:
     def __get__(self, tensor: Carrier | None, owner: type) -> Any:
         if tensor is None:
             return self
-        _refuse_plain_export()
+        if is_exporting():
+            _refuse_plain_export()
         admit_to_graphs(owner)
         layout, traits = tensor._layout, tensor._traits
         for described in (layout, traits.counted_in):
@@ -85,10 +94,15 @@ class Carrier(Tensor):
     _host_copy: tuple[HostCopy, int] | None = None
     """With the number of edits that this tensor had when the two were equal."""
 
+    @property
+    def is_mkldnn(self) -> bool:  # type: ignore[override]
+        # `torch.export` asks this of each input, and asks nothing through `__torch_function__`.
+        _refuse_plain_export()
+        return False
+
 
 def _dynamic_axes(tensor: Carrier) -> set[int]:
     """The sizes of the dims differ between batches."""
-    _refuse_plain_export()
     return set(range(len(tensor._layout.data_dims)))
 
 
@@ -125,12 +139,34 @@ def parts_for_planning(tensor: Carrier) -> Parts:
     return copy.leaves, tensor._layout.flattened(), tensor._traits
 
 
+def parts_for_counting(tensor: Carrier) -> Parts:
+    """`parts_for_planning` of spans or indices that are about to be used."""
+    found = parts_for_planning(tensor)
+    if found[2].is_unsure and found[2].counted_in is None:
+        raise ValueError(
+            "these numbers have moved to other parents without being rebased, so it is unknown "
+            "where they count from; flatten or gather spans before doing arithmetic on them, and "
+            "declare them with Spans or Index. If they are right, pass x.with_data(x)"
+        )
+    return found
+
+
+def delivered(leaves: Tensor, layout: Layout, traits: Traits, device: torch.device) -> FoldedTensor:
+    """New flat integers as a folded tensor on a device. If the host made them, it keeps a copy."""
+    data = from_leaves(leaves, layout, traits.pad_value)
+    if data.device == device:
+        return adopt(data, layout, traits)
+    with for_training():
+        result = adopt(send(data, device), layout, traits)
+    keep_on_host(result, wrap(leaves, layout.flattened()))
+    return result
+
+
 def parts(tensor: Carrier) -> Parts:
     """The plain tensor, which shares memory and gradients, with its layout and traits."""
     if is_dynamo_compiling():
-        # `as_subclass(Tensor)` does not trace.
         with without_dispatch():
-            data = torch.ops.aten.alias(tensor)
+            data = alias(tensor)
         return data, *tensor._traced_state
     return tensor.as_subclass(Tensor), tensor._layout, tensor._traits
 
@@ -170,7 +206,14 @@ def picked(traits: Traits, dtype: torch.dtype) -> Traits:
         return computed(traits)
     limits = torch.iinfo(dtype)
     fits = not isinstance(pad, complex) and limits.min <= pad <= limits.max and pad == int(pad)
-    return traits if fits else Traits(0, traits.counted_in, traits.feature_names)
+    return traits if fits else Traits(0, traits.counted_in, traits.feature_names, traits.is_unsure)
+
+
+def regrouped(traits: Traits, layout: Layout, kept: int) -> Traits:
+    """The traits of a result that has the same values, but only the dims down to `kept`."""
+    if loses_parent(traits.counted_in, layout, kept):
+        return traits.counting(None).unsure()
+    return traits.counting(after_regrouping(traits.counted_in, layout))
 
 
 def rearranged(traits: Traits) -> Traits:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 from torch import Tensor
 
@@ -16,7 +16,6 @@ from ..layout.padding import Number, check_pad_value, encode_pad_value
 from ..layout.summary import Summary, summarize
 from ..ops.agree import mismatch, require_same_leaves, same_lengths
 from ..ops.export import to_arrow, to_jagged
-from ..ops.origin import after_regrouping
 from ..ops.pool import pool
 from ..ops.refold import leaves_of, refold
 from ..ops.spans import folded_bounds, plain_bounds
@@ -33,12 +32,14 @@ from .carrier import (
     layout_of,
     operand,
     parts,
-    parts_for_planning,
+    parts_for_counting,
+    regrouped,
     traits_of,
     without_dispatch,
     wrap,
 )
 from .dispatch import dispatch
+from .methods.deriving import Deriving
 from .methods.naming import Naming
 from .methods.reductions import Reductions
 from .methods.selection import Selecting
@@ -46,7 +47,7 @@ from .methods.sequences import Sequences
 from .methods.windows import Windowing
 
 
-class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
+class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences):
     """A tensor of nested, uneven data that remembers its lengths.
 
     Its axes are those of its `data_dims`, then any feature axes. Build one with
@@ -238,6 +239,20 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
             pooled = pool(data, layout, number, target, mode, weights)
         return _pooled(pooled, target, traits, mode, layout)
 
+    @overload
+    def pool_spans(
+        self, spans: FoldedTensor, *, over: Dim, mode: str = ..., scores: Tensor | None = ...
+    ) -> FoldedTensor: ...
+    @overload
+    def pool_spans(
+        self,
+        spans: Any,
+        *,
+        over: Dim,
+        mode: str = ...,
+        scores: Tensor | None = ...,
+        absolute: bool = ...,
+    ) -> Tensor: ...
     def pool_spans(
         self,
         spans: Any,
@@ -267,7 +282,7 @@ class FoldedTensor(Reductions, Selecting, Naming, Windowing, Sequences):
         if isinstance(spans, Carrier):
             if absolute:
                 raise ValueError("folded spans count inside their parents; drop absolute=True")
-            (values, own, theirs), target = parts_for_planning(spans), layout_of(spans)
+            (values, own, theirs), target = parts_for_counting(spans), layout_of(spans)
             bounds = folded_bounds(
                 values, own, theirs.counted_in, layout, unit, host_copy_of(spans)
             )
@@ -320,7 +335,7 @@ def _pooled(
 ) -> FoldedTensor:
     if traits is NO_TRAITS or mode in ("sum", "mean"):
         return adopt(rows, target, computed(traits))
-    return adopt_picked(rows, target, traits.counting(after_regrouping(traits.counted_in, source)))
+    return adopt_picked(rows, target, regrouped(traits, source, len(target) - 1))
 
 
 def _with_layout(data: Tensor, layout: FoldedTensorLayout) -> FoldedTensor:

@@ -200,7 +200,6 @@ def test_memory_follows_the_leaves():
         lambda: F([[0.5]], full_names=SW).to(torch.float8_e4m3fn).pool("s", "first"),
         lambda: F([[1, 2]], full_names=SW).mean("w", dtype=torch.int64),
         lambda: F([[200, 200]], full_names=SW).sum("w", dtype=torch.uint8),
-        lambda: F([[2**53 + 1, 2**53 + 3]], full_names=SW).var("w"),
         lambda: F([[1]], full_names=SW).index_fill("w", [0], torch.tensor(2.7)),
         lambda: cat([F([2**24 + 1], full_names="s"), F([0.5], full_names="s")], "s"),
         lambda: flat_dot(torch.tensor([2**62]), torch.tensor([4])),
@@ -209,3 +208,12 @@ def test_memory_follows_the_leaves():
 def test_a_result_that_would_be_wrong_is_an_error(call):
     with pytest.raises((ValueError, RuntimeError), match=r"does not (take|fit)"):
         call()
+
+
+def test_large_integers_keep_their_differences(backend):
+    x = F([[2**62 + 1, 2**62 + 3], [2**63 - 1, -(2**63)], [2**62, 2**62 + 2**40]], full_names=SW)
+    assert x.var("w").tolist() == pytest.approx([2, 2.0**127, 2.0**79])
+    assert x.softmax("w")[0].tolist() == pytest.approx([0.1192029, 0.8807971])
+    assert x.mean("w").tolist() == pytest.approx(
+        [2.0**62, -0.5, 2.0**62 + 2**39], abs=0.5, rel=1e-6
+    )

@@ -14,7 +14,12 @@ from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.padding import Number, encode_pad_value
 from ...layout.structure import ROOT
 from ..formulas import signed, take
-from ..offsets import offsets_of, parents_of
+from ..offsets import offsets_of, once, parents_of
+
+
+def _positions(layout: Layout, device: torch.device) -> Tensor:
+    key = layout.data_dims, *layout.padding
+    return once(layout.structure, key, lambda: indexer(layout, device))
 
 
 def indexer(layout: Layout, device: torch.device) -> Tensor:
@@ -41,7 +46,7 @@ def gather(data: Tensor, layout: Layout | None) -> Tensor:
         return data
     axes = len(layout.data_dims)
     cells = data.reshape(math.prod(data.shape[:axes]), *data.shape[axes:])
-    return take(cells, indexer(layout, data.device))
+    return take(cells, _positions(layout, data.device))
 
 
 def _put(leaves: Tensor, positions: Tensor, shape: tuple[int, ...], pad: Number) -> Tensor:
@@ -54,7 +59,7 @@ def scatter(leaves: Tensor, layout: Layout | None, pad: Number) -> Tensor:
     """The reverse of `gather`."""
     if layout is None or layout.is_flat:
         return leaves
-    return _put(leaves, indexer(layout, leaves.device), layout.shape, pad)
+    return _put(leaves, _positions(layout, leaves.device), layout.shape, pad)
 
 
 def move(data: Tensor, source: Layout, target: Layout, pad: Number) -> Tensor:

@@ -64,7 +64,13 @@ def pointwise(func: Function, args: Args, kwargs: Kwargs) -> Any:
     leader = broadcast_leader(operands)
     if leader is None:
         return unknown(func, args, kwargs)
-    return follow(leader, func, args, kwargs, inherited(leader, operands), picks=True)
+    traits = inherited(leader, operands)
+    if traits.counted_in is None:
+        return follow(leader, func, args, kwargs, traits, picks=True)
+    result = follow(leader, func, args, kwargs, traits.unsure(), picks=True)
+    if result is leader:  # It was edited in place.
+        relabel(leader, layout_of(leader), traits_of(leader).unsure())
+    return result
 
 
 def masked(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -6,6 +6,7 @@ the method, and for their in-place forms.
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
@@ -172,6 +173,12 @@ if torch.distributed.is_available():
         for name, function in vars(torch.distributed).items()
         if name in ("all_gather", "all_gather_into_tensor", "all_gather_single")
     }
+# `torch.export` passes on Python's operators, where everything else passes the tensor's methods.
+RULES |= {
+    function: RULES[method]
+    for name, function in vars(operator).items()
+    if name.startswith("__") and callable(method := getattr(Tensor, name, None)) and method in RULES
+}
 # These two take the table first, and the indices second.
 del RULES[torch.embedding], RULES[torch.embedding_bag]
 

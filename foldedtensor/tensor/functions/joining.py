@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -22,6 +22,10 @@ def _require_folded(tensors: Sequence[Any], function: str) -> None:
             )
 
 
+@overload
+def cat(tensors: Iterable[Tensor], dim: str) -> FoldedTensor: ...
+@overload
+def cat(tensors: Iterable[Tensor], dim: int) -> Tensor: ...
 def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
     """Joins batches along the outermost dim, or each parent's items along an inner one.
 

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from inspect import signature
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -21,31 +32,63 @@ from ..carrier import (
 )
 from ..dispatch import dispatch
 
-Method = Callable[..., Any]
+if TYPE_CHECKING:
+    from ..folded import FoldedTensor
+
+Named = str | tuple[str, ...] | list[str]
+"""The name of a dim, or the names of several."""
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result", covariant=True)
 
 
-def by_name(method: Method) -> Method:
+class Located(NamedTuple):
+    """Some leaves of each parent, and the places that they had there."""
+
+    values: FoldedTensor
+    indices: FoldedTensor
+
+
+class ByName(Protocol[_Parameters, _Result]):
+    """A method as type checkers see it: ours with a name, and else torch's."""
+
+    @overload
+    def __call__(self, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result: ...
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+def by_name(
+    method: Callable[Concatenate[Any, _Parameters], _Result],
+) -> ByName[_Parameters, _Result]:
     """Sends a call on to torch's method of the same name, unless its `dim` names dims.
 
     The name of a feature axis becomes its number.
     """
-    inherited = getattr(Tensor, method.__name__)
+    inherited, ours = getattr(Tensor, method.__name__), cast(Callable[..., Any], method)
+    keywords = list(signature(method).parameters)[1:]
+    at = keywords.index("dim") if "dim" in keywords else 0
+    keyword = keywords[at]
 
     @wraps(method)
     def choose(self: Carrier, *args: Any, **kwargs: Any) -> Any:
-        dim = args[0] if args else kwargs.get("dim") if kwargs else None
-        if type(dim) is str or (type(dim) in (tuple, list) and any(type(d) is str for d in dim)):  # type: ignore[union-attr]
+        dim: Any = args[at] if len(args) > at else kwargs.get(keyword) if kwargs else None
+        if type(dim) is str or (type(dim) in (tuple, list) and any(type(d) is str for d in dim)):
             axes = _feature_axes(self, dim)
             if axes is None:
-                return method(self, *args, **kwargs)
-            kwargs.pop("dim", None)
-            return _keep_names(self, choose(self, axes, *args[1:], **kwargs), axes)
+                return ours(self, *args, **kwargs)
+            if len(args) < at:
+                return _keep_names(self, choose(self, *args, **{**kwargs, keyword: axes}), axes)
+            kwargs.pop(keyword, None)
+            return _keep_names(
+                self, choose(self, *args[:at], axes, *args[at + 1 :], **kwargs), axes
+            )
         if is_dynamo_compiling():  # The compiler refuses to call a method that is overridden.
             return dispatch(Carrier.public_class, inherited, (), (self, *args), kwargs)
         return inherited(self, *args, **kwargs)
 
     never_compiled_alone(choose)
-    return choose
+    return cast("ByName[_Parameters, _Result]", choose)
 
 
 def _feature_axes(tensor: Carrier, dim: Any) -> Any:

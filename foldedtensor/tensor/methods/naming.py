@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -29,6 +29,9 @@ from ..carrier import (
     without_dispatch,
     wrap,
 )
+
+if TYPE_CHECKING:
+    from ..folded import FoldedTensor
 
 
 def _or_none(names: AxisNames) -> Any:
@@ -56,7 +59,7 @@ def _labels(tensor: Carrier, names: AxisNames) -> tuple[Layout, Traits]:
     dims = _or_none(names[: len(layout)])
     counted = origin.after_renaming(traits.counted_in, layout.full_names, dims)
     features = _or_none(names[len(layout) :])
-    return layout.with_names(dims), Traits(traits.pad_value, counted, features)
+    return layout.with_names(dims), traits.counting(counted).naming(features)
 
 
 def _reorder(data: Tensor, order: Sequence[tuple[int | None, Any]]) -> Tensor:
@@ -71,7 +74,7 @@ class Naming(Carrier):
         names = _all_names(self)
         return (*[names[dim] for dim in layout_of(self).data_dims], *_features(self))
 
-    def rename(self, *names: Any, **mapping: str | None) -> Any:
+    def rename(self, *names: Any, **mapping: str | None) -> FoldedTensor:
         """A view with other names: one per axis, with `...` for those that stay, or by keyword.
 
         Naming every dim, also the flattened ones, and every feature axis works too.
@@ -84,18 +87,18 @@ class Naming(Carrier):
         """
         return wrap(parts(self)[0], *_labels(self, _new_names(self, names, mapping)))
 
-    def rename_(self, *names: Any, **mapping: str | None) -> Any:
+    def rename_(self, *names: Any, **mapping: str | None) -> FoldedTensor:
         """`rename`, in place."""
         relabel(self, *_labels(self, _new_names(self, names, mapping)))
-        return self
+        return self  # type: ignore[return-value]
 
-    def refine_names(self, *names: Any) -> Any:
+    def refine_names(self, *names: Any) -> FoldedTensor:
         """Like `rename`, but it only gives names to what has none; a conflict is an error."""
         refined = _new_names(self, names, {})
         require_refinement(_all_names(self), refined)
         return wrap(parts(self)[0], *_labels(self, refined))
 
-    def align_to(self, *names: Any) -> Any:
+    def align_to(self, *names: Any) -> Tensor:
         """A view with its axes in this order, and an axis of size 1 for each new name.
 
         `...` stands for the axes that are not mentioned. The view is plain if the axes of the
@@ -114,7 +117,7 @@ class Naming(Carrier):
         require_distinct((*(layout.full_names or ()), *features))
         return wrap(view, layout, traits.naming(_or_none(features)))
 
-    def align_as(self, other: Any) -> Any:
+    def align_as(self, other: Any) -> FoldedTensor:
         """This tensor in the layout of `other`, each item's value repeated for its descendants.
 
         Its dims must be among those of `other`, in order; without names, they are the

@@ -7,7 +7,7 @@ size 1, so that the result broadcasts against a padded tensor.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from torch import Tensor
 from ...kernels.exact import cast_exactly
 from ...layout.layout import FoldedTensorLayout as Layout
 from ...layout.structure import ROOT
-from ...ops.origin import after_regrouping
 from ...ops.reduce import locate, reduce, scan, sort
 from ...ops.refold import from_leaves
 from ..carrier import (
@@ -26,9 +25,13 @@ from ..carrier import (
     adopt_picked,
     computed,
     operand,
+    regrouped,
     without_dispatch,
 )
-from .by_name import by_name, parent_of_innermost
+from .by_name import Located, Named, by_name, parent_of_innermost
+
+if TYPE_CHECKING:
+    from ..folded import FoldedTensor
 
 
 def _finish(
@@ -47,9 +50,7 @@ def _finish(
         names = traits.feature_names
         traits = traits.naming(names and (None,) * removed + names)
     if picks and traits is not NO_TRAITS:
-        return adopt_picked(
-            rows, target, traits.counting(after_regrouping(traits.counted_in, source))
-        )
+        return adopt_picked(rows, target, regrouped(traits, source, len(target) - 1))
     return adopt(rows, target, computed(traits))
 
 
@@ -96,7 +97,7 @@ def _correction(unbiased: bool | None, correction: float | None) -> float:
 
 class Reductions(Carrier):
     @by_name
-    def sum(self, dim: Any, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    def sum(self, dim: Named, keepdim: bool = False, *, dtype: Any = None) -> FoldedTensor:
         """The sum over the named innermost dims; 0 of nothing.
 
         >>> as_folded_tensor([[1, 2], [], [3]], full_names=("doc", "word")).sum("word")
@@ -105,32 +106,32 @@ class Reductions(Carrier):
         return _reduce("sum", self, dim, keepdim, dtype)
 
     @by_name
-    def mean(self, dim: Any, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    def mean(self, dim: Named, keepdim: bool = False, *, dtype: Any = None) -> FoldedTensor:
         """Like `sum`. The mean of integers is a float."""
         return _reduce("mean", self, dim, keepdim, dtype)
 
     @by_name
-    def amax(self, dim: Any, keepdim: bool = False) -> Any:
+    def amax(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """Like `sum`. The gradient of a tie goes to its first leaf."""
         return _reduce("amax", self, dim, keepdim)
 
     @by_name
-    def amin(self, dim: Any, keepdim: bool = False) -> Any:
+    def amin(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """Like `amax`."""
         return _reduce("amin", self, dim, keepdim)
 
     @by_name
-    def max(self, dim: Any, keepdim: bool = False) -> Any:
+    def max(self, dim: Named, keepdim: bool = False) -> Located:
         """(`amax`, `argmax`), as `values` and `indices`."""
-        return torch.return_types.max(_locate("max", self, dim, keepdim))
+        return cast(Located, torch.return_types.max(_locate("max", self, dim, keepdim)))
 
     @by_name
-    def min(self, dim: Any, keepdim: bool = False) -> Any:
+    def min(self, dim: Named, keepdim: bool = False) -> Located:
         """(`amin`, `argmin`), as `values` and `indices`."""
-        return torch.return_types.min(_locate("min", self, dim, keepdim))
+        return cast(Located, torch.return_types.min(_locate("min", self, dim, keepdim)))
 
     @by_name
-    def argmax(self, dim: Any, keepdim: bool = False) -> Any:
+    def argmax(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """The rank of the first largest leaf within its parent; -1 of nothing.
 
         >>> as_folded_tensor([[-3, -1], []], full_names=("doc", "word")).argmax("word")
@@ -139,51 +140,51 @@ class Reductions(Carrier):
         return _locate("argmax", self, dim, keepdim)
 
     @by_name
-    def argmin(self, dim: Any, keepdim: bool = False) -> Any:
+    def argmin(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """Like `argmax`."""
         return _locate("argmin", self, dim, keepdim)
 
     @by_name
     def var(
         self,
-        dim: Any,
+        dim: Named,
         unbiased: bool | None = None,
         keepdim: bool = False,
         *,
         correction: float | None = None,
-    ) -> Any:
+    ) -> FoldedTensor:
         """Like `sum`. It is 0 where there are no more leaves than `correction`, by default 1."""
         return _reduce("var", self, dim, keepdim, correction=_correction(unbiased, correction))
 
     @by_name
     def std(
         self,
-        dim: Any,
+        dim: Named,
         unbiased: bool | None = None,
         keepdim: bool = False,
         *,
         correction: float | None = None,
-    ) -> Any:
+    ) -> FoldedTensor:
         """The root of `var`. Where that is 0, so is the gradient."""
         return _reduce("std", self, dim, keepdim, correction=_correction(unbiased, correction))
 
     @by_name
-    def logsumexp(self, dim: Any, keepdim: bool = False) -> Any:
+    def logsumexp(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """Like `sum`; -inf of nothing."""
         return _reduce("logsumexp", self, dim, keepdim)
 
     @by_name
-    def any(self, dim: Any, keepdim: bool = False) -> Any:
+    def any(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """Like `sum`; false of nothing."""
         return _reduce("any", self, dim, keepdim)
 
     @by_name
-    def all(self, dim: Any, keepdim: bool = False) -> Any:
+    def all(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
         """Like `sum`; true of nothing."""
         return _reduce("all", self, dim, keepdim)
 
     @by_name
-    def softmax(self, dim: Any, dtype: Any = None) -> Any:
+    def softmax(self, dim: Named, dtype: Any = None) -> FoldedTensor:
         """Weights that add up to 1 in each parent, in the same layout; 0 if all are -inf.
 
         >>> as_folded_tensor([[0, 0], [7]], full_names=("doc", "word")).softmax("word")
@@ -193,17 +194,17 @@ class Reductions(Carrier):
         return _scan("softmax", self, dim, dtype)
 
     @by_name
-    def log_softmax(self, dim: Any, dtype: Any = None) -> Any:
+    def log_softmax(self, dim: Named, dtype: Any = None) -> FoldedTensor:
         """The logarithm of `softmax`."""
         return _scan("log_softmax", self, dim, dtype)
 
     @by_name
-    def cumsum(self, dim: Any, *, dtype: Any = None) -> Any:
+    def cumsum(self, dim: Named, *, dtype: Any = None) -> FoldedTensor:
         """The running sum, which starts anew in each parent."""
         return _scan("cumsum", self, dim, dtype)
 
     @by_name
-    def sort(self, dim: Any, descending: bool = False, *, stable: bool = True) -> Any:
+    def sort(self, dim: Named, descending: bool = False, *, stable: bool = True) -> Located:
         """Each parent's leaves in stable order as `values`, and their ranks as `indices`.
 
         >>> as_folded_tensor([[3, 1], [2]], full_names=("doc", "word")).sort("word").indices
@@ -214,4 +215,5 @@ class Reductions(Carrier):
         with without_dispatch():
             values, ranks = sort(data, layout, parent_of_innermost(layout, dim, "sort"), descending)
         values = adopt(from_leaves(values, layout, traits.pad_value), layout, traits)
-        return torch.return_types.sort((values, adopt(from_leaves(ranks, layout), layout)))
+        places = adopt(from_leaves(ranks, layout), layout)
+        return cast(Located, torch.return_types.sort((values, places)))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ..._torch import never_compiled_alone
+from ...kernels.exact import require
 from ...layout.devices import as_torch
 from ...layout.dims import require_no_repeat
 from ...layout.dtypes import CODES
@@ -18,7 +20,7 @@ from ...ops import origin, ranks, select
 from ...ops.align import require_within
 from ...ops.export import item_layouts, split_leaves
 from ...ops.refold import from_leaves, leaves_of, refold
-from ...ops.squeeze import without_dim
+from ...ops.regroup import without_dim
 from ..carrier import (
     Carrier,
     adopt,
@@ -26,16 +28,20 @@ from ..carrier import (
     layout_of,
     operand,
     parts,
-    parts_for_planning,
+    parts_for_counting,
     traits_of,
     without_dispatch,
 )
-from .by_name import by_name, named_dim
+from .by_name import Named, by_name, named_dim
+
+if TYPE_CHECKING:
+    from ..folded import FoldedTensor
 
 _VALUE = reader("[value]")
 
 
-def take(tensor: Carrier, chosen: select.Selection) -> Any:
+@never_compiled_alone
+def take(tensor: Carrier, chosen: select.Selection) -> FoldedTensor:
     data, layout, traits = operand(tensor)
     if traits.counted_in is not None:
         traits = traits.counting(origin.after_selection(traits.counted_in, layout, chosen))
@@ -48,10 +54,11 @@ def _ranks(layout: Layout, dim: Any, index: Any) -> ranks.Ranks:
     number = named_dim(layout, dim)
     if not isinstance(index, Carrier):
         return ranks.check_ranks(layout, number, as_torch(index), None)
-    values, own, traits = parts_for_planning(index)
+    values, own, traits = parts_for_counting(index)
     checked = ranks.check_ranks(layout, number, values, own)
     if traits.counted_in is not None and origin.counts(traits.counted_in, layout, number):
         origin.require_origin(traits.counted_in, own, layout, number - 1, number)
+        require(checked.values >= 0, "an index is negative, so it names no item; filter it out")
     return checked
 
 
@@ -70,7 +77,7 @@ class Selecting(Carrier):
                 result = take(result, select.by_slice(layout.structure, dim, checked))
         return result
 
-    def filter(self, keep: Tensor) -> Any:
+    def filter(self, keep: Tensor) -> FoldedTensor:
         """The items of the innermost dim of `keep`, a folded boolean, where it is true.
 
         A plain `keep` has the shape of `mask`. On another device, this waits for its values.
@@ -91,7 +98,7 @@ class Selecting(Carrier):
         flags = leaves_of(flags, own)
         return take(self, select.by_flags(layout.structure, dim, flags))
 
-    def flip(self, *dims: Any, **kwargs: Any) -> Any:
+    def flip(self, *dims: Any, **kwargs: Any) -> FoldedTensor:
         """Reverses each parent's items of the named dims.
 
         >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).flip("word")
@@ -102,7 +109,7 @@ class Selecting(Carrier):
         return _flip(self, listed, **kwargs)
 
     @by_name
-    def index_select(self, dim: Any, index: Any) -> Any:
+    def index_select(self, dim: Named, index: Any) -> FoldedTensor:
         """Each parent's items at these ranks, which count from the end if negative.
 
         A plain `index` serves every parent. A folded one has a rank, or a list of ranks, for
@@ -122,7 +129,7 @@ class Selecting(Carrier):
         return adopt(*ranks.select_on_device(data, layout, given, traits.pad_value), traits)
 
     @by_name
-    def index_fill(self, dim: Any, index: Any, value: Any) -> Any:
+    def index_fill(self, dim: Named, index: Any, value: Any) -> FoldedTensor:
         """`value` at all the leaves of the items that `index_select` would choose."""
         data, layout, traits = operand(self)
         given = _ranks(layout, dim, index)
@@ -133,7 +140,7 @@ class Selecting(Carrier):
         return adopt(filled, layout, traits)
 
     @by_name
-    def squeeze(self, dim: Any) -> Any:
+    def squeeze(self, dim: Named) -> FoldedTensor:
         """Removes the named dims in which each parent has exactly one item."""
         if not isinstance(dim, str):
             result = self.squeeze(dim[0])
@@ -141,15 +148,15 @@ class Selecting(Carrier):
         data, layout, traits = parts(self)
         number = layout.dim(dim)
         if (layout.structure.lengths(number) != 1).any():
-            return self
+            return self  # type: ignore[return-value]
         target = without_dim(layout, number)
         if target is None:
-            return leaves_of(data, layout)[0]
+            return leaves_of(data, layout)[0]  # type: ignore[return-value]
         traits = traits.counting(origin.after_squeeze(traits.counted_in, layout, number))
         return adopt(refold(data, layout, target, traits.pad_value), target, traits)
 
     @by_name
-    def size(self, dim: Any) -> Any:
+    def size(self, dim: Named) -> int:
         """How many items of the named dim the batch has.
 
         >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).size("word")
@@ -159,7 +166,7 @@ class Selecting(Carrier):
         return layout.structure.count(named_dim(layout, dim))
 
     @by_name
-    def unbind(self, dim: Any) -> Any:
+    def unbind(self, dim: Named) -> tuple[Tensor, ...]:
         """One tensor per item of the named dim: folded if it is still nested, else plain.
 
         >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).unbind("doc")

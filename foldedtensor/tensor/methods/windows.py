@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -20,25 +20,28 @@ from ...ops.refold import leaves_of
 from ...ops.windows import Cut, Extra
 from ..carrier import NO_TRAITS, Carrier, Traits, adopt, layout_of, parts
 
+if TYPE_CHECKING:
+    from ..folded import FoldedTensor
+
 
 class Windows:
     """What `FoldedTensor.windows` returns. Its `inputs` are folded as (window, leaf)."""
 
-    def __init__(self, inputs: Any, cut: Cut):
+    def __init__(self, inputs: FoldedTensor, cut: Cut):
         self.inputs = inputs
         self._cut = cut
 
     @property
-    def items(self) -> Any:
+    def items(self) -> FoldedTensor:
         """For each window, the number in the batch of the item that it was cut from."""
         return adopt(self._cut.items(self.inputs.device), self._cut.layout.up_to(0))
 
     @property
-    def places(self) -> Any:
+    def places(self) -> FoldedTensor:
         """For each leaf of `inputs`, its place in its item; -1 in a prefix, a suffix or padding."""
         return adopt(self._cut.places(self.inputs.device), self._cut.layout, Traits(-1))
 
-    def merge(self, outputs: Tensor) -> Any:
+    def merge(self, outputs: Tensor) -> FoldedTensor:
         """From one row per leaf of `inputs` to one per original leaf, in the original layout.
 
         Each leaf comes from the window where it is furthest from the nearer edge.
