@@ -225,6 +225,12 @@ class Field:
         unit: str | None = None,
     ) -> None: ...
 
+@final
+class Deferred:
+    def dtype(self) -> int: ...
+    def write(self, target: Geometry, picks: Picks | None, pad: bytes, /) -> _Capsule | None:
+        """None if a value is not what the reading took it for."""
+
 def load(
     data: Any,
     field: Field,
@@ -233,6 +239,7 @@ def load(
     default_float: int,
     without_values: int,
     padded: Any,
+    defer: bool,
     /,
 ) -> tuple[Any, Structure, int, int, list[tuple[int, Any]]]:
     """(values, structure, dims, depth of the structure, live tensors)"""

@@ -34,7 +34,7 @@ void ArrowWalk::read() {
   const Index sample = place_.depth == 0 && rows_.runs().size() >= 16 ? rows_.runs().size() / 8 : 0;
   Index rank = 0, done = 0;
   for (const arrow::Run& run : rows_.runs()) {
-    const Index before = column_.bytes().size();
+    const Index before = column_.weight();
     try {
       visit(route_.data(), rows_.table().chunk(run.chunk), run.begin, run.end);
     } catch (Fault& fault) {
@@ -43,7 +43,7 @@ void ArrowWalk::read() {
     }
     rank += run.end - run.begin;
     if (++done == sample) column_.expect_growth(1.2 * rows_.size() / rank);
-    walker_.check_interrupt(run.end - run.begin + column_.bytes().size() - before);
+    walker_.check_interrupt(run.end - run.begin + column_.weight() - before);
   }
   fix_depth();
   column_.suggest(counts_as_, place_.depth + 1, shape_);
@@ -257,7 +257,12 @@ void ArrowWalk::visit_numbers(const Step& step, const Data& numbers, Index begin
   const DType dtype = step.type->dtype;
   const auto* values = static_cast<const char*>(numbers.buffers[1]);
   if (dtype.kind != Kind::Bool) {
-    return add_values(values + (numbers.offset + begin) * dtype.size(), dtype, begin, end - begin);
+    values += (numbers.offset + begin) * dtype.size();
+    // Arrow data inside a list may come from a stream, which could not be read again.
+    if (place_.depth == 0 &&
+        walker_.defer_memory(Piece::Form::Fixed, object_, values, dtype, end - begin))
+      return;
+    return add_values(values, dtype, begin, end - begin);
   }
   for (Bool bytes[kBlock]; begin < end; begin += kBlock) {
     const Index count = std::min(kBlock, end - begin);

@@ -91,7 +91,7 @@ void Column::suggest(DType dtype, int depth, const Shape& shape) {
 }
 
 void Column::expect_growth(double factor) {
-  bytes_.expect_growth(factor);
+  if (skipped_ == 0) bytes_.expect_growth(factor);
   for (Level& level : levels_) level.expect_growth(factor);
 }
 
@@ -130,7 +130,7 @@ Column::Result Column::finish(DType without_values) {
   Shape shape = {structure->count()};
   shape.insert(shape.end(), feature_widths_.begin() + (depth - dims_), feature_widths_.end());
   const DType dtype = dtype_.value_or(suggested_dtype_.value_or(without_values));
-  if (multiply(product(shape), dtype.size()) != bytes_.size()) {
+  if (multiply(product(shape), dtype.size()) != weight()) {
     throw Fault{"changed while it was being read"};
   }
   bytes_.trim();

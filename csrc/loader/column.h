@@ -45,10 +45,15 @@ class Column {
   int leaf_depth() const { return leaf_depth_; }
   std::optional<DType> dtype() const { return dtype_; }
   bool inferred() const { return inferred_; }
+  bool stale() const { return stale_; }
   bool settled() const { return settled_; }
   Array<char>& bytes() { return bytes_; }
   Level& level(int depth) { return levels_[depth]; }
-  Index size() const { return dtype_ ? bytes_.size() / dtype_->size() : 0; }
+  Index size() const {
+    return bytes_.size() ? bytes_.size() / dtype_->size() + skipped_ : skipped_;
+  }
+  // The bytes of all the values, also of those that were skipped.
+  Index weight() const { return bytes_.size() + (dtype_ ? skipped_ * dtype_->size() : 0); }
   // The widest that a feature axis was in the first reading.
   Index feature_width(int depth) const { return feature_widths_[depth - dims_]; }
   // How many values fill in a missing item at this depth; 1 while that is not known.
@@ -73,6 +78,8 @@ class Column {
   // Returns the loss at the value whose number it leaves in `count`, once that is certain.
   Loss add_values(const void* values, DType dtype, Index& count);
   void add_zeros(Index count);
+  // Counts values that are written later.
+  void skip_values(Index count) { skipped_ = add(skipped_, count); }
   // An array without values says what the values would be, which matters only if there are none.
   void suggest(DType dtype, int depth, const Shape& shape);
 
@@ -105,6 +112,7 @@ class Column {
   bool inferred_, even_features_, stale_ = false, settled_ = false;
   // The items given to `add_lists`. An array can claim any number of empty ones.
   Index items_ = 0;
+  Index skipped_ = 0;
   Array<char> bytes_;
   std::vector<Level> levels_;
   Shape feature_widths_, suggested_shape_;

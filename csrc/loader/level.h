@@ -8,18 +8,36 @@ namespace folded {
 // While all lengths are equal it stores none of them, so feature axes cost no memory.
 class Level {
  public:
-  void push_each(const Index* lengths, Index count) {
-    for (; count > 0 && accepts_evenly(*lengths); --count, ++lists_) longest_ = *lengths++;
-    if (count == 0) return;
-    if (even_) store_offsets();
-    Index *offsets = offsets_.reserve(count), total = offsets_.back(), longest = longest_;
-    for (Index i = 0; i < count; ++i) {
-      offsets[i] = total += lengths[i];
-      longest = std::max(longest, lengths[i]);
+  // Takes `length(0)`, `length(1)` and so on until one is negative, and returns how many it took.
+  // It asks for each length once.
+  template <class Length>
+  __attribute__((always_inline)) Index push_while(Index count, Length length_of) {
+    Index at = 0;
+    for (; even_ && at < count; ++at, ++lists_) {
+      const Index length = length_of(at);
+      if (length < 0) return at;
+      if (!accepts_evenly(length)) {
+        store_offsets();
+        *offsets_.reserve(1) = lists_ * longest_ + length;
+        offsets_.commit(1);
+      }
+      longest_ = std::max(longest_, length);
     }
-    offsets_.commit(count);
+    if (at == count) return at;
+    const Index first = at;
+    Index *offsets = offsets_.reserve(count - at), total = offsets_.back(), longest = longest_;
+    for (Index length; at < count && (length = length_of(at)) >= 0; ++at) {
+      *offsets++ = total += length;
+      longest = std::max(longest, length);
+    }
+    offsets_.commit(at - first);
     longest_ = longest;
-    lists_ += count;
+    lists_ += at - first;
+    return at;
+  }
+
+  void push_each(const Index* lengths, Index count) {
+    push_while(count, [lengths](Index at) { return lengths[at]; });
   }
 
   // The lists from `begin` to `end`, where list `i` starts at `offset(i)`. Returns whether the

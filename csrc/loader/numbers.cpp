@@ -84,6 +84,22 @@ bool is_numeric_array(py::handle item) {
                              numeric_dtype(py::reinterpret_borrow<py::array>(item).dtype()));
 }
 
+bool still_holds(py::handle item, const char* data, DType dtype, Index count) {
+  if (!is_tensor(item)) {
+    const auto array = py::reinterpret_borrow<py::array>(item);
+    return array.data() == data && array.size() == count && array.flags() & py::array::c_style &&
+           numeric_dtype(array.dtype()) == dtype;
+  }
+  try {
+    const py::object capsule = borrow(item, [](const View&) { return false; });
+    if (capsule.is_none()) return false;
+    const View view = view_of(capsule);
+    return view.data == data && view.dtype == dtype && product(view.shape) == count;
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
+}
+
 Index claimed_size(py::handle item) {
   const ArrayTypes& types = array_types();
   if (has_type(item, types.tensor)) return types.numel(item).cast<Index>();
@@ -169,7 +185,10 @@ bool Walker::visit_numpy(py::handle item, Place place) {
     const View view{static_cast<char*>(const_cast<void*>(array.data())),
                     *dtype,
                     {array.shape(), array.shape() + array.ndim()}};
-    if (open_array(view.dtype, view.shape, place.depth)) add_array(view, array);
+    if (open_array(view.dtype, view.shape, place.depth) &&
+        !defer_memory(Piece::Form::Array, array, view.data, view.dtype, array.size())) {
+      add_array(view, array);
+    }
     return true;
   }
 
@@ -211,6 +230,10 @@ bool Walker::visit_plain_tensor(py::handle item, Place place) {
   View view = strided_view_of(capsule);
   with_type(view.dtype, [](auto) {});
   if (!open_array(view.dtype, view.shape, place.depth)) return true;
+  if (view.strides.empty() &&
+      defer_memory(Piece::Form::Tensor, item, view.data, view.dtype, product(view.shape))) {
+    return true;
+  }
   Array<char> gathered;
   if (const Index size = view.dtype.size(); !view.strides.empty()) {
     gathered = Array<char>(view.shape[0] * size);

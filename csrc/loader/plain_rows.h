@@ -15,6 +15,11 @@ inline bool is_list_or_tuple(PyObject* object) {
   return FOLDED_LIKELY(PyList_CheckExact(object)) || PyTuple_CheckExact(object);
 }
 
+inline PyObject* const* items_of(PyObject* list) {
+  return FOLDED_LIKELY(PyList_CheckExact(list)) ? reinterpret_cast<PyListObject*>(list)->ob_item
+                                                : reinterpret_cast<PyTupleObject*>(list)->ob_item;
+}
+
 // Reads an int of one digit (30 bits) in place, at less than half the cost of a call.
 inline bool read_small_int(PyObject* object, int64_t& value) {
   const auto* number = reinterpret_cast<PyLongObject*>(object);
@@ -34,6 +39,11 @@ inline bool read_small_int(PyObject* object, int64_t& value) {
 inline void prefetch_successors(const void* object) {
   const uintptr_t ahead = reinterpret_cast<uintptr_t>(object) + 8192;
   __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+}
+
+inline void prefetch_row(PyObject* row, PyObject* const* items) {
+  prefetch_successors(row);
+  prefetch_successors(items);
 }
 
 // The value under a string in a small dict, or null. A lookup by hash could call the `__eq__` of
@@ -66,25 +76,35 @@ inline PyObject* pick(PyObject* row, Index position) {
   return position < Py_SIZE(row) ? PySequence_Fast_GET_ITEM(row, position) : nullptr;
 }
 
+// Which built-in numbers a column takes as it is.
+struct NumberRules {
+  bool exact;
+  // Null where a value of that type would change the column's dtype.
+  const PyTypeObject *int_type, *float_type;
+
+  NumberRules(const Column& column, DType default_float)
+      : exact(column.inferred()),
+        int_type(column.absorbs(dtype_of<int64_t>()) ? &PyLong_Type : nullptr),
+        float_type(column.absorbs(default_float) ? &PyFloat_Type : nullptr) {}
+};
+
 // Reads built-in numbers as T.
 template <class T>
 class PlainNumbers {
  public:
   using Value = T;
 
-  PlainNumbers(const Column& column, DType default_float)
-      : exact_(column.inferred()),
-        int_type_(column.absorbs(dtype_of<int64_t>()) ? &PyLong_Type : nullptr),
-        float_type_(column.absorbs(default_float) ? &PyFloat_Type : nullptr) {}
+  explicit PlainNumbers(NumberRules rules)
+      : exact_(rules.exact), int_type_(rules.int_type), float_type_(rules.float_type) {}
 
-  // Reads four items at a time. The last four repeat the last item to fill up, which writes up to
-  // three values too many, so that short rows of any length take the same branches.
+  // Reads four items at a time, and returns how many it read. The last four repeat the last item to
+  // fill up, so that short rows of any length take the same branches.
   __attribute__((always_inline)) Index read_row(PyObject* const* items, Index count, T* out) const {
     const auto read_four = [&](Index at, Index b, Index c, Index d) __attribute__((always_inline)) {
       prefetch_successors(items[at]);
       prefetch_successors(items[c]);
-      return read_usual(items[at], out[at]) && read_usual(items[b], out[at + 1]) &&
-             read_usual(items[c], out[at + 2]) && read_usual(items[d], out[at + 3]);
+      return read_usual(items[at], out[at]) && read_usual(items[b], out[b]) &&
+             read_usual(items[c], out[c]) && read_usual(items[d], out[d]);
     };
     if (count == 0) return 0;
     const Index last = count - 1;
@@ -138,7 +158,6 @@ class PlainNumbers {
   }
 
   const bool exact_;
-  // Null where a value of that type would change the column's dtype.
   const PyTypeObject *const int_type_, *const float_type_;
 };
 
@@ -199,14 +218,11 @@ class PlainRows {
       Index found = 0, total = 0;
       for (; found < most && total < budget && is_list_or_tuple(rows[done + found]); ++found) {
         PyObject* row = rows[done + found];
-        items[found] = FOLDED_LIKELY(PyList_CheckExact(row))
-                           ? reinterpret_cast<PyListObject*>(row)->ob_item
-                           : reinterpret_cast<PyTupleObject*>(row)->ob_item;
+        items[found] = items_of(row);
         total += lengths[found] = Py_SIZE(row);
         if (must_be_even && lengths[found] != level.longest()) break;
         __builtin_prefetch(items[found]);
-        prefetch_successors(row);
-        prefetch_successors(items[found]);
+        prefetch_row(row, items[found]);
       }
       T *const first = reserve(total), *out = first;
       Index whole = 0;
@@ -223,7 +239,7 @@ class PlainRows {
   }
 
   T* reserve(Index count) const {
-    return reinterpret_cast<T*>(column_.bytes().reserve((count + 3) * sizeof(T)));
+    return reinterpret_cast<T*>(column_.bytes().reserve(count * sizeof(T)));
   }
 
   Column& column_;

@@ -57,6 +57,8 @@ void Walker::read(py::handle data, py::handle padded) {
       measured_with_ = 0;
       visit(data, {0, 0});
       column_.conclude();
+      if (column_.stale() && !pieces_.empty()) throw MustReadAtOnce{};
+      deferring_ = Deferring::None;
       // The filler has its say in the dtype before the second reading relies on that.
       if (column_.misses_values() && !column_.settled()) fill_missing(column_.leaf_depth());
     } while (column_.restart());
@@ -94,6 +96,7 @@ void Walker::visit_other(py::handle item, Place place) {
   if (!is_tensor(item) && py::isinstance<arrow::Rows>(item)) {
     return ArrowWalk(*this, item, place).read();
   }
+  expect_other_code();
   // Adapting makes a copy, which for a range or an expanded tensor is far larger than the item.
   const Index size = claimed_size(item);
   require_memory(multiply(size, value_bytes()));
@@ -208,17 +211,19 @@ Index Walker::read_plain(py::handle list, Index start, Index count, Place place)
     task.level = &column_.level(place.depth + 1);
     task.must_be_even = column_.must_be_even(place.depth + 1) || is_span(place.inner());
   }
-  const Index before = column_.bytes().size();
+  const Index before = column_.weight();
   Index done = 0;
   if (field_.decodes() && !filling_) {
     done = read_decoded(task);
+  } else if (!task.key && defers_lists() && (task.level || (count >= 16 && place.depth > 0))) {
+    done = defer_lists(list, start, task);
   } else {
     with_type(*column_.dtype(), [&](auto type) {
-      done = PlainRows(column_, PlainNumbers<decltype(type)>(column_, default_float_)).read(task);
+      done = PlainRows(column_, PlainNumbers<decltype(type)>({column_, default_float_})).read(task);
     });
   }
   if (done && task.level) column_.mark_dim(place.depth + 1);
-  work_ += column_.bytes().size() - before + (below == 1 ? 0 : done * kItemWork);
+  work_ += column_.weight() - before + (below == 1 ? 0 : done * kItemWork);
   return done;
 }
 

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "loader/column.h"
+#include "loader/deferred.h"
 #include "loader/times.h"
 #include "loader/vocabulary.h"
 
@@ -28,7 +28,8 @@ struct Field {
   bool decodes() const { return vocabulary || unit; }
 };
 
-struct PlainTask;
+// What was deferred may matter to the rest of the reading, so it has to start again.
+struct MustReadAtOnce {};
 
 class Walker {
  public:
@@ -38,6 +39,9 @@ class Walker {
   void read(py::handle data, py::handle padded);
   // Reads the field's leaves as they are, whatever they are.
   void keep_objects();
+  // Lets the reading leave values where they are, and note them as pieces.
+  void allow_deferring();
+  std::vector<Piece>& pieces() { return pieces_; }
 
   Column& column() { return column_; }
   // The leaves, if they are not numbers.
@@ -101,6 +105,13 @@ class Walker {
     return clock_ && kind != Kind::Int && kind != Kind::UInt && kind != Kind::Bool;
   }
 
+  enum class Deferring { None, ArrowOnly, All };
+  void defer(Piece piece);
+  void expect_other_code();
+  bool defers_lists() const;
+  Index defer_lists(py::handle list, Index start, const PlainTask& task);
+  bool defer_memory(Piece::Form form, py::handle owner, const void* data, DType dtype, Index count);
+
   // The position that the path picks from a list here, or -1. Lists outside the leaves are dims.
   Index position_at(Place place) const {
     return at_leaves(place) || place.depth != column_.dims() ? -1 : field_.positions[place.step];
@@ -147,6 +158,8 @@ class Walker {
   const DType default_float_;
   Column column_;
   std::optional<py::list> objects_;
+  Deferring deferring_ = Deferring::None;
+  std::vector<Piece> pieces_;
   std::optional<Clock> clock_;
   std::string scratch_;
   py::list live_tensors_;
@@ -172,6 +185,8 @@ py::object lookup(py::handle dict, py::handle key);
 bool is_tensor(py::handle item);
 // A NumPy array that is of no subclass.
 bool is_plain_array(py::handle item);
+// Whether a NumPy array or a tensor has just these values, one after the other.
+bool still_holds(py::handle array, const char* data, DType dtype, Index count);
 // The number `at` among `values`, for messages.
 std::string describe_value(const void* values, DType dtype, Index at);
 // A tensor, or a NumPy array of numbers.

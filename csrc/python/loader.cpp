@@ -6,27 +6,46 @@ namespace folded {
 namespace {
 
 py::tuple load(py::handle data, const Field& field, int dims, int dtype, int default_float,
-               int without_values, py::handle padded) {
+               int without_values, py::handle padded, bool defer) {
   constexpr int kInferred = -1;  // Below that, the leaves are objects.
   Walker walker(field, dims, dtype < 0 ? std::optional<DType>() : DType::from_code(dtype),
                 DType::from_code(default_float));
   if (dtype >= 0) with_type(DType::from_code(dtype), [](auto) {});
   if (dtype < kInferred) walker.keep_objects();
+  if (defer) walker.allow_deferring();
   try {
     walker.read(data, padded);
-    auto [values, structure] = walker.column().finish(DType::from_code(without_values));
-    const int depth = structure->depth();
-    return py::make_tuple(
-        walker.objects() ? py::object(*walker.objects()) : to_capsule(std::move(values)),
-        std::move(structure), walker.column().dims(), depth, walker.live_tensors());
+    Column& column = walker.column();
+    Column::Result read = column.finish(DType::from_code(without_values));
+    const Structure::Pointer structure = read.structure;
+    const py::object values = walker.objects() ? py::object(*walker.objects())
+                              : walker.pieces().empty()
+                                  ? to_capsule(std::move(read.values))
+                                  : py::cast(std::make_unique<Deferred>(
+                                        std::move(read), std::move(walker.pieces()),
+                                        NumberRules(column, DType::from_code(default_float))));
+    return py::make_tuple(values, structure, column.dims(), structure->depth(),
+                          walker.live_tensors());
+  } catch (const MustReadAtOnce&) {
   } catch (const Fault& fault) {
-    throw py::value_error(field.name + fault.path + " " + fault.text);
+    // A value that was not read may have an earlier fault.
+    if (walker.pieces().empty()) throw py::value_error(field.name + fault.path + " " + fault.text);
   } catch (const TooLarge& error) {
     throw TooLarge(field.name + " is too large: " + error.message);
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_MemoryError)) throw;
     throw TooLarge(field.name + " is too large: " + py::str(error.value()).cast<std::string>());
   }
+  return load(data, field, dims, dtype, default_float, without_values, padded, false);
+}
+
+py::object write(const Deferred& values, const py::tuple& geometry, py::handle picks,
+                 const py::bytes& pad) {
+  const Target target{geometry[0].cast<const Structure&>(), geometry[1].cast<std::vector<int>>(),
+                      geometry[2].cast<Shape>(), geometry[3].cast<bool>()};
+  std::optional<Tensor> result =
+      values.write(target, picks.is_none() ? nullptr : &picks.cast<const Picks&>(), pad);
+  return result ? to_capsule(std::move(*result)) : py::none();
 }
 
 // The position that a key of digits names, or -1.
@@ -62,6 +81,9 @@ void bind_loader(py::module_& module) {
       .def(py::init(&make_field), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
            py::arg(), py::arg(), py::arg("vocab") = py::none(), py::arg("unknown") = py::none(),
            py::arg("unit") = py::none());
+  py::class_<Deferred>(module, "Deferred", py::is_final())
+      .def("dtype", [](const Deferred& self) { return self.dtype().code(); })
+      .def("write", &write);
   module.def("load", &load);
   module.def("machine_memory", &machine_memory);
 }

@@ -75,7 +75,7 @@ _PAD_FIELD = _C.Field("pad_value", (), (), (), False, False, lambda *_: ..., lam
 def _encode(value: Number, dtype: torch.dtype) -> bytes:
     code = CODES[check_dtype(dtype)]
     try:
-        capsule = _C.load([value], _PAD_FIELD, 1, code, code, code, None)[0]
+        capsule = _C.load([value], _PAD_FIELD, 1, code, code, code, None, False)[0]
     except ValueError as error:
         message = str(error).replace("[0]", "", 1)
         raise ValueError(f"{message}; pass another pad_value or dtype") from None

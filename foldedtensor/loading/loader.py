@@ -34,6 +34,7 @@ class Unset(enum.Enum):
 UNSET = Unset.UNSET
 UNKNOWN_DIMS = -1
 _INT64 = CODES[torch.int64]
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 
 class Axes(NamedTuple):
@@ -120,30 +121,85 @@ def dtype_code(dtype: torch.dtype | None) -> int:
 
 
 def load(
-    data: Any, field: _C.Field, dims: int, dtype: int, pad: Number = 0, axes: Axes | None = None
+    data: Any,
+    field: _C.Field,
+    dims: int,
+    dtype: int,
+    pad: Number = 0,
+    axes: Axes | None = None,
+    defer: bool = False,
 ) -> tuple[Any, Structure]:
     """The leaves: a list of objects, or else values of shape (leaf, *features).
 
     Values come as a tensor, or as the capsule that `as_tensor` makes one from: most go
-    straight to `lay_out`, and a tensor would cost a tenth of a small conversion.
+    straight to `lay_out`, and a tensor would cost a tenth of a small conversion. With `defer`,
+    which pays where they will be padded or cut, they may also come as `Unread`. Then their
+    faults are raised by `lay_out` or `as_tensor`.
     """
     default_float = CODES[torch.get_default_dtype()]
     # Where there is no value to go by, the dtype must still hold the padding.
     fallback = default_float if type(pad) is float and not pad.is_integer() else _INT64
-    values, core, dims, depth, live = _C.load(
-        data, field, dims, dtype, default_float, fallback, axes
+    values, core, found, depth, live = _C.load(
+        data, field, dims, dtype, default_float, fallback, axes, defer
     )
     structure = Structure(core, depth)
+    if type(values) is _C.Deferred:
+        values = Unread(values, structure, (data, field, dims, dtype, pad, axes))
     if live:
-        values = _join_live(from_dlpack(values), live)
-    if depth > dims:
+        values = _join_live(as_tensor(values), live)
+    if depth > found:
         # Uneven feature axes were read as dims.
-        padded = Layout(structure, tuple(range(dims - 1, depth)))
-        return refold(as_tensor(values), padded.flattened(), padded, pad), structure.up_to(dims - 1)
+        padded = Layout(structure, tuple(range(found - 1, depth)))
+        return refold(as_tensor(values), padded.flattened(), padded, pad), structure.up_to(
+            found - 1
+        )
     return values, structure
 
 
+class Unread:
+    """Values that are still in the data, and whose dtype is a guess from those that were read."""
+
+    __slots__ = ("core", "picks", "request", "structure", "whole")
+
+    def __init__(self, core: _C.Deferred, structure: Structure, request: tuple[Any, ...]):
+        self.core, self.request = core, request
+        self.structure = self.whole = structure
+        self.picks: _C.Picks | None = None
+
+    def keep(self, picks: _C.Picks, structure: Structure) -> None:
+        """Leaves out all but the picked leaves, which must be in order. It works only once."""
+        self.picks, self.structure = picks, structure
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.core.dtype()]
+
+    def write(self, layout: Layout, pad: Number) -> Tensor | None:
+        """Each value in its place; None if the guess is wrong, or if the data has changed."""
+        try:
+            filler = encode_pad_value(pad, self.dtype) if pad else b""
+        except ValueError:
+            return None
+        try:
+            written = self.core.write(layout.geometry, self.picks, filler)
+        except MemoryError as error:
+            raise layout.too_large(error) from None
+        return written if written is None else from_dlpack(written)
+
+    def read(self) -> Any:
+        """The values as `load` gives them without `defer`."""
+        values, structure = load(*self.request)
+        if structure != self.whole:
+            raise ValueError("the data changed while it was being read")
+        if self.picks is None:
+            return values
+        values = as_tensor(values)
+        return values[from_dlpack(self.picks.positions((len(values),)))]
+
+
 def as_tensor(values: Any) -> Tensor:
+    if type(values) is Unread:
+        return lay_out(values, Layout(values.structure, (values.structure.depth - 1,)), 0)
     return values if type(values) is Tensor else from_dlpack(values)
 
 
@@ -162,6 +218,10 @@ def _join_live(values: Tensor, live: list[tuple[int, Tensor]]) -> Tensor:
 
 def lay_out(values: Any, layout: Layout, pad: Number) -> Tensor:
     """The values that `load` gave, in a layout."""
+    if type(values) is Unread:
+        if (written := values.write(layout, pad)) is not None:
+            return written
+        values = values.read()
     if pad or type(values) is Tensor:
         values = as_tensor(values)
         encode_pad_value(pad, values.dtype)

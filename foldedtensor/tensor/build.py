@@ -17,6 +17,7 @@ from ..layout.padding import TIGHT, Number, check_pad_value, encode_pad_value
 from ..layout.structure import Structure
 from ..loading.arrow import from_arrow_interface
 from ..loading.loader import UNKNOWN_DIMS, UNSET, Axes, as_tensor, dtype_code, lay_out, load, reader
+from ..loading.masks import layout_of_mask
 from ..ops.agree import mismatch
 from ..ops.export import from_jagged
 from ..ops.origin import after_renaming
@@ -37,6 +38,7 @@ def as_folded_tensor(
     *,
     pad_value: Number | None = None,
     missing: Any = UNSET,
+    mask: Any = None,
 ) -> FoldedTensor:
     """A folded tensor from nested sequences, with arrays, tensors or Arrow data at any level.
 
@@ -51,7 +53,8 @@ def as_folded_tensor(
 
     A tensor together with `lengths` is wrapped without a copy. `lengths` is a list of
     lists, or another tensor's `.lengths`, which also supplies the default names,
-    `data_dims` and padding.
+    `data_dims` and padding. A `mask` that is true or 1 at each leaf, such as a tokenizer's,
+    may stand for `lengths`: each of its axes is a dim, and its padding lies on either side.
 
     >>> as_folded_tensor([[[1], [2, 3]], [[4]]], ("doc", "word"), ("doc", "sent", "word"))
     FoldedTensor([[1, 2, 3],
@@ -68,6 +71,10 @@ def as_folded_tensor(
         )
     if pad_value is not None:
         traits = Traits(check_pad_value(pad_value), traits.counted_in)
+    if mask is not None:
+        if lengths is not None:
+            raise ValueError("give lengths or mask, not both")
+        data, lengths = _with_mask(data, mask, data_dims, dtype, missing)
     if lengths is not None:
         layout = Layout.of(lengths, data_dims, full_names)
         result = _with_layout(data, layout, dtype, traits, missing)
@@ -80,13 +87,41 @@ def as_folded_tensor(
         dims, names = axes
         field = _DATA if missing is UNSET else reader("data", missing=missing)
         jagged = None if type(data) is list else _jagged_as_it_is(data, depth, code)
-        leaves, structure = jagged or load(data, field, depth, code, traits.pad_value, axes)
+        pads = dims is None or len(dims) > 1
+        leaves, structure = jagged or load(data, field, depth, code, traits.pad_value, axes, pads)
         layout = Layout(structure, dims or tuple(range(structure.depth)), names, padding)
         result = adopt(lay_out(leaves, layout, traits.pad_value), layout, traits)
     if traits.counted_in is not None:
         origin = after_renaming(traits.counted_in, data.full_names, result.full_names)
         result._traits = traits.counting(origin)
     return result if device is None else result.to(device)  # type: ignore[return-value]
+
+
+def _with_mask(
+    data: Any, mask: Any, data_dims: Any, dtype: Any, missing: Any
+) -> tuple[Tensor, Layout]:
+    """The padded data as a plain tensor, and the layout that the mask gives it."""
+    if not isinstance(data, Tensor) or data.is_nested:
+        data = as_folded_tensor(data, dtype=dtype, missing=missing)
+    if not isinstance(mask, Tensor):
+        mask = as_folded_tensor(mask)
+    data, mask = [parts(x)[0] if isinstance(x, Carrier) else x for x in (data, mask)]
+    if not mask.ndim or mask.shape != data.shape[: mask.ndim]:
+        raise ValueError(
+            f"mask must have the first axes of the data, of shape {tuple(data.shape)}, but has "
+            f"the shape {tuple(mask.shape)}"
+        )
+    if data_dims is not None and len(as_dims(data_dims)) != mask.ndim:
+        raise ValueError(
+            f"each of the {mask.ndim} axes of mask is a dim, but data_dims is {data_dims}; call "
+            "refold() on the result for another layout"
+        )
+    mask = mask.detach().cpu()
+    flags = mask.bool()
+    if mask.dtype != torch.bool and not torch.equal(flags.to(mask.dtype), mask):
+        other = mask[flags != mask][0].item()
+        raise ValueError(f"mask must be 1 at each leaf and 0 elsewhere, but holds {other}")
+    return data, layout_of_mask(flags.numpy())
 
 
 def _jagged_as_it_is(data: Any, depth: int, code: int) -> tuple[Tensor, Structure] | None:
@@ -123,7 +158,7 @@ def _with_layout(
         data = as_tensor(load([data], reader("data", missing=missing), 1, dtype_code(None))[0])[0]
     if not isinstance(data, Tensor) or data.is_nested:
         field = reader("data", missing=missing)
-        leaves, structure = load(data, field, len(layout), dtype_code(dtype), pad)
+        leaves, structure = load(data, field, len(layout), dtype_code(dtype), pad, None, True)
         if structure != layout.structure:
             found = Layout(structure, layout.data_dims, layout.full_names)
             raise mismatch("the data does not have the given lengths", found, layout)
