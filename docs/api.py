@@ -16,7 +16,7 @@ SECTIONS = {
     "Functions": "cat align_tensors sort_batch_by_length",
     "Running models": "TextEncoder attention export",
     "Vectors": "flatten_tensors unflatten_tensors flat_dot",
-    "Collating": "fold_collate Field Spans Batch",
+    "Collating": "fold_collate Field Spans Index RandomCrop Batch",
     "Text": "tokenize_text tokenize_words",
     "Offsets and tags": "offsets_to_spans spans_to_offsets spans_to_tags tags_to_spans",
     "Transforms": "Refold Pool PoolSpans SortByLength Pack",
