@@ -13,9 +13,9 @@ from foldedtensor import Batch, TextEncoder, fold_collate, spans_to_offsets, tok
 
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 QUESTIONS = {
-    "Where can the previous exception be accessed from, when it is implicitly chained?": "raise",
     "Which exception is raised when a name is not found at all?": "naming",
-    "What is the debugger's prompt?": "debugger",
+    "Which clause is used for exception chaining?": "raise",
+    "Which model of error handling does Python use?": "execmodel",
 }
 
 tokenizer = AutoTokenizer.from_pretrained(MODEL)

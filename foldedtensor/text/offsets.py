@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import torch
-
 from .._torch import never_compiled_alone
 from ..kernels import leave_graph_if_allowed
 from ..ops.origin import counts
 from ..ops.overlaps import covered_bounds, overlapped_items
-from ..ops.spans import folded_bounds
+from ..ops.spans import shared_parent
 from ..tensor.carrier import Traits, traits_of
 from ..tensor.folded import FoldedTensor
 from .operands import checked_layout, counted_dim, host_leaves, leaves_inside, sent
@@ -35,13 +33,9 @@ def offsets_to_spans(bounds: FoldedTensor, offsets: FoldedTensor) -> FoldedTenso
             f"these bounds are already spans of {layout.label(over)}; collate bounds in "
             "characters with Field, or let Spans(offsets=) turn them into spans"
         )
-    # Only the parents are wanted, and those do not depend on the values.
-    blank = torch.empty(own.leaves, 2, dtype=torch.int64, device="cpu")
-    found = folded_bounds(blank, own.flattened(), None, layout, over, None)
-    wanted = host_leaves(bounds), own.structure, found.own_parent
-    spans = overlapped_items(
-        *wanted, host_leaves(offsets), layout.structure, found.parent, "bounds"
-    )
+    parent, own_parent = shared_parent(own, layout, over, "bounds")
+    wanted = host_leaves(bounds), own.structure, own_parent
+    spans = overlapped_items(*wanted, host_leaves(offsets), layout.structure, parent, "bounds")
     return sent(spans, own, bounds.device, Traits(counted_in=layout.flattened()))
 
 

@@ -46,7 +46,7 @@ def tokenize_text(
 
         dataset.map(lambda rows: tokenize_text(tokenizer, rows["text"]), batched=True)
 
-    The words are the tokenizer's own. If it finds none, as Llama 2's does, a word begins at each
+    The words are the tokenizer's own. If it finds none, as for Llama 2, a word begins at each
     piece that follows a space. `by_piece` makes each piece a word, but keeps together the pieces
     that share a character. Text that looks like "[SEP]" is ordinary text, unless you pass
     `split_special_tokens=False`, which a rendered chat template needs.

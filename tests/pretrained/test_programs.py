@@ -37,7 +37,7 @@ def test_an_example_learns(command, score, least):
 
 def test_questions_get_answers_from_long_contexts():
     output = run("answer_questions.py")
-    assert "NameError" in output and "Pdb" in output
+    assert "NameError" in output and "termination" in output
     assert min(map(int, re.findall(r"from (\d+) pieces", output))) > 512
 
 

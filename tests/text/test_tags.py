@@ -160,3 +160,10 @@ def tagged(spans, labels=None):
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=re.escape(message)):
         call()
+
+
+def test_one_sequence_needs_no_outer_dim():
+    offsets = as_folded_tensor([(0, 2), (3, 5)], full_names=("word",))
+    spans = offsets_to_spans(as_folded_tensor([(4, 9)], full_names=("ent",)), offsets)
+    assert spans_to_offsets(spans, offsets).tolist() == [[3, 5]]
+    assert spans_to_tags(spans, None, like=offsets).tolist() == [0, 1]
