@@ -23,10 +23,34 @@ FUZZ_SECONDS ?= 600
 FUZZ_CXX ?= clang++
 FUZZ_OBJECTS := $(patsubst csrc/%.cpp,build/fuzz/objects/%.o,$(wildcard csrc/*/*.cpp))
 
-.PHONY: test test-models test-trainers test-dependents test-sanitized fuzz lint example benchmark docs format
+# The oldest and the newest release that the package declares, as `make test-torch` tries them.
+TORCH_VERSIONS ?= 2.11.0 2.14.1
+CORE_TESTS ?= foldedtensor tests/methods tests/models/test_encoder.py \
+  $(filter-out tests/test_docs.py tests/test_limits.py tests/test_leaks.py,$(wildcard tests/test_*.py))
+# Each test process gets one core.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+.PHONY: test test-slow test-pretrained test-models test-trainers test-dependents test-sanitized \
+  test-torch test-gpu fuzz lint example benchmark docs format
 
 test: lint
-	$(BIN)/pytest -q
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/built
+	$(PYTEST) -m slow
+
+test-pretrained: .venv/built
+	$(BIN)/pytest -q tests/pretrained
+
+test-torch: $(TORCH_VERSIONS:%=build/torch-%/ready)
+	for version in $(TORCH_VERSIONS); do \
+	  OMP_NUM_THREADS=1 build/torch-$$version/bin/python -m pytest -q -n auto $(CORE_TESTS) || exit; \
+	done
+
+# It needs no model, and nothing but what it installs. Without CUDA, it runs on the CPU.
+test-gpu: .venv/built $(OLD_RELEASE)
+	$(BIN)/pytest -q tests/test_devices.py tests/test_budgets.py
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks devices
 
 test-trainers: .venv/trainers
 	$(BIN)/pytest -q tests/trainers
@@ -62,7 +86,7 @@ lint: .venv/built
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 example: .venv/built
-	$(BIN)/python examples/tag_words_and_spans.py
+	$(BIN)/python examples/tag_entities.py
 
 benchmark: .venv/benchmarks $(OLD_RELEASE)
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -91,10 +115,20 @@ format: .venv/built
 	touch $@
 
 # An environment of its own, which sees .venv's packages but cannot change them.
-build/dependents/ready: $(wildcard tests/dependents/*.txt) | .venv/built
+define extend-venv
 	$(BIN)/python -m venv $(@D)
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 	  > "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+endef
+
+# PyPI's builds of torch bring CUDA's libraries, so each takes several gigabytes.
+build/torch-%/ready: | .venv/built
+	$(extend-venv)
+	$(@D)/bin/pip install --quiet torch==$*
+	touch $@
+
+build/dependents/ready: $(wildcard tests/dependents/*.txt) | .venv/built
+	$(extend-venv)
 	$(@D)/bin/pip install --quiet -r tests/dependents/requirements.txt
 	$(@D)/bin/pip install --quiet --no-deps -r tests/dependents/requirements-no-deps.txt
 	touch $@

@@ -10,13 +10,14 @@ from pathlib import Path
 import torch
 
 from . import report
-from .harness import COPY, OLD, OURS, disagreeing, race
+from .harness import COPY, OLD, OURS, disagreeing, on_backend, race
 
 SWEEPS = ("load", "collate", "preparing", "layouts", "pooling", "named", "selection", "vectors")
 SWEEPS += ("deriving", "raw_text", "records")
 MODELS = ("encoders", "attention")
 """The tables that are made for each number of threads. The others use the first."""
-TABLES = (*MODELS, "packing", "epoch", "step", "overhead", "memory")
+TABLES = (*MODELS, "packing", "epoch", "step", "coreference", "overhead", "memory")
+TABLES += ("compiled", "counting", "devices")
 
 
 def sweep(group: str, only: str, thread_counts: list[int]) -> Iterator[report.Row]:
@@ -45,6 +46,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="for torch")
     parser.add_argument("--gaps", type=int, default=20, help="how many cases to list")
     parser.add_argument("--save", type=Path, help="a CSV file for all cases; a chart goes beside")
+    parser.add_argument(
+        "--backend", default="native", choices=["native", "device"], help="for the sweeps"
+    )
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"there is no group {unknown.pop()}")
@@ -52,7 +56,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=".*(prototype|beta).*")
     print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}")
     chosen = options.groups or groups
-    rows = [r for g in SWEEPS if g in chosen for r in sweep(g, options.only, options.threads)]
+    with on_backend(options.backend):
+        rows = [r for g in SWEEPS if g in chosen for r in sweep(g, options.only, options.threads)]
     if rows:
         report.print_summary(rows)
         report.print_gaps(rows, options.gaps)

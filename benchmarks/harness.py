@@ -5,7 +5,8 @@ import importlib.util
 import math
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
+
+from foldedtensor import kernels
 
 OURS, OLD, COPY = "ours", "0.4.0", "copy"
 ROUNDS, SECONDS_PER_TURN = 5, 0.012
@@ -29,6 +32,16 @@ def old_release() -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@contextmanager
+def on_backend(name: str) -> Iterator[None]:
+    """Runs CPU tensors through this backend of `foldedtensor.kernels`."""
+    before, kernels.ON_CPU = kernels.ON_CPU, getattr(kernels, name)
+    try:
+        yield
+    finally:
+        kernels.ON_CPU = before
 
 
 @dataclass

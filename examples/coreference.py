@@ -159,9 +159,8 @@ def evaluate(model: Model, documents: list[dict[str, Any]], when: str) -> None:
         predicted += len(guess["spans"]) + len(guess["relations"])
         wanted += len(entity_of) - len(document["mentions"]) + len(document["relations"])
     f1 = 2 * right / (predicted + wanted)
-    print(
-        f"Held out, {when} training - loss {loss_of(found, batch):.3f}, F1 of links and relations {f1:.1%}"
-    )
+    loss = loss_of(found, batch)
+    print(f"Held out, {when} training - loss {loss:.3f}, F1 of links and relations {f1:.1%}")
 
 
 def main() -> None:

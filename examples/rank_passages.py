@@ -66,11 +66,11 @@ def evaluate(model: Ranker, queries: list[dict[str, Any]], when: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=500)
     steps, rng = parser.parse_args().steps, random.Random(0)
     torch.manual_seed(0)
     model, held_out = Ranker(), [make_query(rng) for _ in range(100)]
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.2)
 
     evaluate(model, held_out, "before")
     for _ in range(steps):

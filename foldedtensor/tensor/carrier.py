@@ -167,7 +167,8 @@ def parts(tensor: Carrier) -> Parts:
     if is_dynamo_compiling():
         with without_dispatch():
             data = alias(tensor)
-        return data, *tensor._traced_state
+        layout, traits = tensor._traced_state
+        return data, layout, traits
     return tensor.as_subclass(Tensor), tensor._layout, tensor._traits
 
 

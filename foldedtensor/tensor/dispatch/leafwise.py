@@ -117,7 +117,9 @@ def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 def get_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """Edits through `x.data` are not counted, so the host's copy could go out of date."""
-    if not is_dynamo_compiling():
+    if is_dynamo_compiling():
+        func = Tensor.detach  # `torch.export` would take the result of `.data` for a constant.
+    else:
         args[0].__dict__.pop("_host_copy", None)
     return copy(func, args, kwargs)
 
