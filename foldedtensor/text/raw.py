@@ -15,11 +15,11 @@ import torch
 from numpy.typing import NDArray
 
 from ..layout.structure import Integers, Structure
-from ..loading.loader import as_tensor, dtype_code, load, reader
+from ..loading import loader  # By module, for the same reason as in `tokenize`.
 from .empty import Leafless
 from .tokenize import nested_strings, settings_kept, special_ids, spelt_out
 
-_ENCODED = reader("encodings", missing=-1)
+_ENCODED = loader.reader("encodings", missing=-1)
 _FIRST_MARK, _LAST_SPACE = 0x300, 0x3000
 
 
@@ -115,8 +115,8 @@ def _words(
 
 
 def _integers(rows: Any) -> tuple[Integers, Structure]:
-    values, structure = load(list(rows), _ENCODED, 2, dtype_code(torch.int64))
-    return as_tensor(values).numpy(), structure
+    values, structure = loader.load(list(rows), _ENCODED, 2, loader.dtype_code(torch.int64))
+    return loader.as_tensor(values).numpy(), structure
 
 
 @cache

@@ -49,3 +49,12 @@ def test_any_nesting_in_map(wordpiece, batched):
 def test_only_nested_strings_are_words(wordpiece, words):
     with pytest.raises(ValueError, match="words"):
         tokenize_words(wordpiece, words)
+
+
+def test_map_can_hash_a_function_that_tokenizes(wordpiece):
+    def tokenize(row):
+        return {"ids": tokenize_words(wordpiece, row["words"])}
+
+    before = datasets.fingerprint.Hasher.hash(tokenize)
+    tokenize({"words": WORDS})
+    assert datasets.fingerprint.Hasher.hash(tokenize) == before
