@@ -16,6 +16,8 @@ CALLS = {
     "`pool_spans`": lambda x, spans: x.pool_spans(spans, over="word"),
     "`softmax`": lambda x, spans: x.softmax(NAMES[1:]),
 }
+SIZES = {"4": (32, 64), "21": (32, 384), "83": (32, 1536)}
+"""By about how many MiB they hold: the number of documents, and of features."""
 
 
 def inputs(samples: list[Any], features: int) -> Any:
@@ -43,7 +45,7 @@ def main() -> None:
     print("\n### Under `torch.compile`, forward and backward, in µs\n")
     titles = [
         "Call",
-        "Features",
+        "MiB",
         "Eager",
         "Compiled",
         "Compiled / eager",
@@ -52,14 +54,14 @@ def main() -> None:
     print_row(titles, header=True)
     samples = documents(82)
     for name, call in CALLS.items():
-        for features in (64, 384):
+        for size, (count, features) in SIZES.items():
             torch.compiler.reset()
             counter = CompileCounterWithBackend("inductor")
             compiled = torch.compile(call, fullgraph=True, backend=counter)
             for at in range(50):
                 compiled(*inputs(samples[at : at + 2 + at % 5], features)())
-            make = inputs(samples[:32], features)
+            make = inputs(samples[:count], features)
             eager, ours = agreed_race(
                 {"eager": contender(call, make), "ours": contender(compiled, make)}
             ).values()
-            print_row([name, features, eager, ours, f"{ours / eager:.2f}", counter.frame_count])
+            print_row([name, size, eager, ours, f"{ours / eager:.2f}", counter.frame_count])

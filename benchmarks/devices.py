@@ -64,7 +64,9 @@ def operations(values: Tensor) -> dict[str, dict[str, Any]]:
             OURS: lambda x, spans: x.pool("word"),
             OLD: old_mean,
             "embedding_bag": bag(index, words, "mean"),
-            "jagged": lambda: jagged(words, max_seqlen=3).mean(1),
+            "jagged": lambda: (
+                jagged(words, min_seqlen=1, max_seqlen=3).sum(1) / words.diff()[:, None]
+            ),
         },
         "Max of pieces": {
             OURS: lambda x, spans: x.pool("word", "max"),

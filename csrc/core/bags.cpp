@@ -1,11 +1,15 @@
 #include "core/bags.h"
 
+#include <functional>
 #include <numeric>
 
 namespace folded {
 
-Bags::Bags(Index sources, Tensor index, Offsets offsets)
-    : sources_(sources), index_(std::move(index)), offsets_(std::move(offsets)) {
+Bags::Bags(Index sources, Tensor index, Offsets offsets, Offsets order)
+    : sources_(sources),
+      index_(std::move(index)),
+      offsets_(std::move(offsets)),
+      order_(std::move(order)) {
   const Index* bounds = offsets_.data();
   Index longest = 0, empty = 0;
   for (Index bag = 0, bags = count(); bag < bags; ++bag) {
@@ -54,8 +58,18 @@ Bags Bags::of_picks(const Picks& picks, const std::vector<Placement>& sources,
 
 Bags Bags::transposed() const {
   const Index *cells = index_.as<Index>(), *bounds = offsets_.data(), total = members();
-  // A counting sort. While it fills the bags, each start moves on to become the next one's.
   Offsets offsets(add(sources_, 1)), order(total);
+  if (std::adjacent_find(cells, cells + total, std::greater_equal<Index>()) == cells + total) {
+    // Each cell is in one bag at most, and the members keep their order.
+    Index cell = 0;
+    for (Index member = 0; member < total; ++member) {
+      while (cell <= cells[member]) offsets[cell++] = member;
+    }
+    std::fill(offsets.data() + cell, offsets.data() + offsets.size(), total);
+    std::iota(order.data(), order.data() + total, Index{0});
+    return {count(), array_of<Index>("owners"), std::move(offsets), std::move(order)};
+  }
+  // A counting sort. While it fills the bags, each start moves on to become the next one's.
   Index* next = offsets.data() + 1;
   std::fill_n(offsets.data(), offsets.size(), 0);
   for (Index member = 0; member < total; ++member) ++next[cells[member]];
@@ -67,9 +81,7 @@ Bags Bags::transposed() const {
       index.as<Index>()[place] = bag, order[place] = member;
     }
   }
-  Bags result(count(), std::move(index), std::move(offsets));
-  result.order_ = std::move(order);
-  return result;
+  return {count(), std::move(index), std::move(offsets), std::move(order)};
 }
 
 template <class T>

@@ -35,7 +35,7 @@ class Bags {
   Tensor array(const std::string& name) const;
 
  private:
-  Bags(Index sources, Tensor index, Offsets offsets);
+  Bags(Index sources, Tensor index, Offsets offsets, Offsets order = {});
   template <class Size>
   static Bags in_cells(Index sources, Tensor index, const Placement& target, Size&& size_of);
   template <class T>

@@ -48,7 +48,10 @@ class Bags:
         return self.needs("index", "offsets")
 
     def for_total(self) -> Needs:
-        return self.for_take() if self.longest <= 1 else self.for_bags()
+        return self.for_take() if self._are_single() else self.for_bags()
+
+    def _are_single(self) -> bool:
+        return self.longest == 1 and not self.empty_bags
 
     def __getitem__(self, name: Any) -> Tensor:
         return self.sent[name] if name in self.sent else fetch(self.needs(name))[0]
@@ -93,7 +96,7 @@ class Bags:
 
     def total(self, rows: Tensor, weights: Tensor | None = None) -> Tensor:
         """The sum of each bag. It uses no atomics, so it repeats bit for bit."""
-        if (self.longest <= 1 and weights is None) or not self.members or not rows.shape[1]:
+        if (self._are_single() and weights is None) or not self.members or not rows.shape[1]:
             return self.take(rows)
         if rows.is_complex():
             parts = self.total(torch.view_as_real(rows.resolve_conj()).flatten(1))
