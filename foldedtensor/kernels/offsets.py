@@ -56,6 +56,14 @@ def once(structure: Structure, key: Any, make: Callable[[], Tensor]) -> Tensor:
     return structure.planned(key, make) if is_dynamo_compiling() and is_exporting() else make()
 
 
+def counts_of(structure: Structure, outer: int, inner: int, device: torch.device) -> Tensor:
+    """How many items of `inner` each item of `outer` holds."""
+    if not is_dynamo_compiling():
+        return send(torch.from_numpy(structure.counts(outer, inner)), device)
+    offsets = offsets_of(structure, outer, inner, device)
+    return offsets[1:] - offsets[:-1]
+
+
 def parents_of(offsets: Tensor, count: int) -> Tensor:
     """The parent of each of the `count` items that these offsets share out."""
     ends = offsets[1:]

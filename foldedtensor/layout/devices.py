@@ -19,6 +19,8 @@ for_training = partial(torch.inference_mode, False)
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Moves a tensor. From the host to CUDA it goes through pinned memory, so nothing waits."""
+    if device is CPU and tensor.is_cpu:
+        return tensor
     if device.type != "cuda" or not tensor.is_cpu or is_dynamo_compiling():
         return tensor.to(device)
     # The copy is our own, so the caller may edit its tensor while the transfer goes on.

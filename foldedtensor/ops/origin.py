@@ -89,10 +89,10 @@ def loses_parent(origin: Origin, layout: Layout, kept: int) -> bool:
     return origin is not None and kept < _parents(origin, layout)[1]
 
 
-def rebased(origin: Layout, layout: Layout, dim: int) -> tuple[Integers, Layout]:
-    """What each leaf must add to count from its item of `dim`, and the origin that it then has.
+def rebased(origin: Layout, layout: Layout, dim: int, width: int) -> tuple[Integers, Layout]:
+    """What each number must add to count from its item of `dim`, and the origin that it then has.
 
-    `dim` is outside the parent.
+    `dim` is outside the parent, and a leaf holds `width` numbers.
     """
     origin, parent = _beside(origin, layout)
     if parent == ROOT:
@@ -101,7 +101,7 @@ def rebased(origin: Layout, layout: Layout, dim: int) -> tuple[Integers, Layout]
     bases = counted.offsets(dim, parent + 1)[:-1].repeat(counted.counts(dim, parent))
     shifts = counted.offsets(parent, parent + 1)[:-1] - bases
     leaves = layout.structure.counts(parent, len(layout) - 1)
-    return shifts.repeat(leaves), flattened(origin, dim + 1, parent + 1)
+    return shifts.repeat(leaves * width), flattened(origin, dim + 1, parent + 1)
 
 
 def after_flattening(origin: Origin, layout: Layout, first: int, last: int) -> Origin:

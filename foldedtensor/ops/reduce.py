@@ -74,8 +74,8 @@ def scan(name: str, data: Tensor, layout: Layout, dim: int) -> Tensor:
 
 
 def sort(data: Tensor, layout: Layout, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
-    """The leaves of each item in stable order, and the rank that each had; both flat."""
+    """The leaves of each item in stable order, and the place that each had; both flat."""
     require_computable(data, "sort")
     values = leaves_of(computable(data), layout)
-    order, ranks = backend_for(data).sorting_order(values.detach(), layout, dim, descending)
-    return values.gather(0, order).to(data.dtype), ranks
+    order, places = backend_for(data).sorting_order(values.detach(), layout, dim, descending)
+    return values.gather(0, order).to(data.dtype), places

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import _C
 from ..layout.dims import check_names
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Integers, Structure
@@ -52,11 +53,13 @@ def unflattened(layout: Layout, dim: int, groups: Layout, counts: Integers) -> L
             f"the counts need the dims outside {layout.label(dim)} and one new dim, but the "
             f"tensor has {layout.describe()}, and the counts have {groups.describe()}"
         )
-    if counts.min(initial=0) < 0:
-        raise ValueError(f"counts{groups.structure.core.path(int(counts.argmin()))} is negative")
-    grouped = Structure.extend(groups.structure, counts)
-    found, wanted = grouped.counts(dim - 1, dim + 1), structure.lengths(dim)
-    if (found != wanted).any():
+    try:
+        grouped = Structure(_C.Structure(groups.structure.core, counts), dim + 2, groups.structure)
+    except ValueError:
+        path = groups.structure.core.path(int(counts.argmin()))
+        raise ValueError(f"counts{path} is negative, or the counts are too large") from None
+    if not grouped.core.groups_like(dim - 1, dim + 1, structure.core, dim - 1, dim):
+        found, wanted = grouped.counts(dim - 1, dim + 1), structure.lengths(dim)
         at = int((found != wanted).argmax())
         path = structure.up_to(dim - 1).core.path(at) if dim else ""
         raise ValueError(

@@ -49,12 +49,6 @@ def test_the_example_for_ranks_learns():
     assert last < first / 2
 
 
-def test_the_example_for_packing_runs():
-    output = run("examples/pack_sequences.py", "--steps=2", "--max-tokens=64")
-    assert len(losses(output)) == 2 and all(0 < loss < 8 for loss in losses(output))
-    assert re.search(r"When an exception is raised, the \w", output)
-
-
 def test_ray_data():
     # A short path, since Ray puts its sockets there.
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ...layout.devices import as_torch, send
+from ...layout.devices import as_torch, send, send_together
 from ...layout.structure import Integers
-from ...ops.ranks import Ranks, by_ranks
-from ..carrier import Carrier, layout_of
+from ...ops.places import Places, by_index
+from ..carrier import Carrier, layout_of, without_dispatch
 from ..folded import FoldedTensor
 from ..methods.selection import take
 from .vectors import values_of
@@ -26,9 +27,16 @@ def inverse(order: Tensor) -> Tensor:
     return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
 
 
+def longest_first(counts: Integers) -> Tensor:
+    """The stable order. NumPy sorts narrow integers by their digits, which is fastest."""
+    keys = counts.max(initial=0) - counts
+    narrow = keys.astype(np.min_scalar_type(keys.max(initial=0)))
+    return torch.from_numpy(narrow.argsort(kind="stable"))
+
+
 def reorder_batch(tensor: FoldedTensor, order: Tensor) -> FoldedTensor:
     """The outermost items in this order, padded on the right."""
-    ordered = take(tensor, by_ranks(tensor.lengths, Ranks(order, 0, True)))
+    ordered = take(tensor, by_index(tensor.lengths, Places(order, 0, True)))
     return ordered if ordered.padding_side == "right" else ordered.refold(padding_side="right")
 
 
@@ -52,14 +60,19 @@ def sort_batch_by_length(
                 "sorting by length needs axes for the outermost dim and the innermost, but the "
                 f"tensor has {tensor.lengths.describe()}; write refold(0, -1)"
             )
-        given, lengths = lengths, torch.from_numpy(leaf_counts(tensor))
-        if given is not None and given.tolist() != lengths.tolist():
+        counts = leaf_counts(tensor)
+        if lengths is not None and lengths.tolist() != counts.tolist():
             raise ValueError(
-                f"sequence_lengths is {given.tolist()}, but the tensor's are {lengths.tolist()}"
+                f"sequence_lengths is {lengths.tolist()}, but the tensor's are {counts.tolist()}"
             )
-    elif lengths is None:
+        order = longest_first(counts)
+        ordered = reorder_batch(tensor, order)
+        with without_dispatch():
+            indices = send_together([inverse(order), order], tensor.device)
+        return ordered, torch.from_numpy(counts[order.numpy()]), indices[0], indices[1]
+    if lengths is None:
         raise ValueError("a plain tensor needs sequence_lengths")
-    elif (
+    if (
         tensor.ndim < 2
         or lengths.shape != tensor.shape[:1]
         or (lengths.numel() and lengths.is_floating_point())
@@ -68,7 +81,7 @@ def sort_batch_by_length(
             f"sequence_lengths must be one integer for each row of shape {tuple(tensor.shape)}, "
             f"but is {lengths.dtype} of shape {tuple(lengths.shape)}"
         )
-    elif lengths.is_cpu and ((lengths < 0) | (lengths > tensor.shape[1])).any():
+    if lengths.is_cpu and ((lengths < 0) | (lengths > tensor.shape[1])).any():
         raise ValueError(
             f"sequence_lengths must be from 0 to {tensor.shape[1]}, but is {lengths.tolist()}"
         )
@@ -76,6 +89,4 @@ def sort_batch_by_length(
     lengths, order = lengths.sort(descending=True, stable=True)
     device = tensor.device
     restoration, permutation = send(inverse(order), device), send(order, device)
-    if isinstance(tensor, FoldedTensor):
-        return reorder_batch(tensor, order), lengths, restoration, permutation
     return tensor.index_select(0, permutation), lengths, restoration, permutation

@@ -15,7 +15,7 @@ from ...layout.devices import as_torch
 from ...layout.layout import FoldedTensorLayout as Layout
 from ...ops.agree import mismatch, same_lengths
 from ...ops.refold import from_leaves, leaves_of
-from ..carrier import Carrier, adopt, layout_of, parts
+from ..carrier import Carrier, adopt, layout_of, operand, parts, without_dispatch
 
 
 def values_of(tensor: Tensor) -> Tensor:
@@ -80,9 +80,23 @@ def flat_dot(a: Tensor, b: Tensor) -> Tensor:
     layouts = [layout_of(x) for x in (a, b) if isinstance(x, Carrier)]
     if len(layouts) == 2 and not same_lengths(layouts[0], layouts[1]):
         raise mismatch("the tensors have different lengths", layouts[0], layouts[1], "")
-    first, second = [values_of(as_torch(x)).flatten() for x in (a, b)]
-    if first.shape != second.shape:
-        raise ValueError(f"one tensor has {first.numel()} values, and the other {second.numel()}")
+    with without_dispatch():
+        first, second = _vector(a), _vector(b)
+        if first.shape != second.shape:
+            raise ValueError(
+                f"one tensor has {first.numel()} values, and the other {second.numel()}"
+            )
+        if first.dtype is second.dtype and first.dtype in (torch.float32, torch.float64):
+            return torch.dot(first, second)
+        return _widened_dot(first, second)
+
+
+def _vector(tensor: Tensor) -> Tensor:
+    values = leaves_of(*operand(tensor)[:2]) if isinstance(tensor, Carrier) else as_torch(tensor)
+    return values.flatten()
+
+
+def _widened_dot(first: Tensor, second: Tensor) -> Tensor:
     dtype = torch.promote_types(first.dtype, second.dtype)
     if not is_whole(dtype):
         # torch's own product of 16-bit floats is several times slower on the CPU.

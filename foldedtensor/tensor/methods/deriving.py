@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from ..._torch import never_compiled_alone
-from ...kernels import leave_graph_if_allowed, splice
+from ...kernels import is_on_host, leave_graph_if_allowed, splice
 from ...kernels.exact import require_integers
-from ...kernels.offsets import offsets_of, places_of, planning_device
+from ...kernels.offsets import counts_of, places_of, planning_device
 from ...layout.devices import send
 from ...layout.dims import Dim
 from ...layout.layout import FoldedTensorLayout as Layout
@@ -52,6 +53,11 @@ def _folded(value: object, name: str) -> Carrier:
     return value
 
 
+def _device(tensor: Carrier) -> torch.device:
+    with without_dispatch():
+        return tensor.device
+
+
 def _outer(layout: Layout, inner: int, dim: Dim | None, option: str) -> int:
     outer = inner - 1 if dim is None else layout.dim(dim)
     if outer >= inner:
@@ -73,7 +79,7 @@ def _on_host(tensor: object, name: str) -> tuple[Integers, Layout]:
     """One integer for each leaf. It waits for a device that the host has no copy of."""
     values, layout, _ = parts_for_planning(_folded(tensor, name))
     require_integers(values, name)
-    if layout.features_of(values):
+    if values.ndim > len(layout.data_dims):
         raise ValueError(f"{name} needs one integer for each item, not shape {tuple(values.shape)}")
     return leaves_of(values.long(), layout).numpy(force=True), layout
 
@@ -87,11 +93,11 @@ def _counting_from(tensor: Carrier, dim: int) -> Parts:
         return data, layout, traits.unsure() if may_count else traits
     if traits.is_unsure or not origin.loses_parent(traits.counted_in, layout, dim):
         return data, layout, regrouped(traits, layout, dim)
-    shifts, counted = origin.rebased(traits.counted_in, layout, dim)
     leaves = leaves_of(*parts_for_planning(tensor)[:2])
-    shift = send(torch.from_numpy(shifts), leaves.device).view(-1, *[1] * (leaves.ndim - 1))
-    # A negative index names no item.
-    moved = torch.where(leaves < 0, leaves, leaves + shift)
+    shifts, counted = origin.rebased(traits.counted_in, layout, dim, math.prod(leaves.shape[1:]))
+    moved = leaves + send(torch.from_numpy(shifts), leaves.device).view(leaves.shape)
+    if not is_on_host(leaves) or leaves.numpy().min(initial=0) < 0:
+        moved = torch.where(leaves < 0, leaves, moved)  # A negative index names no item.
     return operand(delivered(moved, layout.flattened(), traits.counting(counted), tensor.device))
 
 
@@ -117,11 +123,10 @@ class Deriving(Carrier):
         >>> x.count("word").to_nested_lists(), x.count("word", per="doc").tolist()
         ([[1, 2], [1]], [3, 1])
         """
-        layout, device = layout_of(self), self.device
+        layout, device = layout_of(self), _device(self)
         inner = layout.dim(dim)
         outer = _outer(layout, inner, per, "per")
-        offsets = offsets_of(layout.structure, outer, inner, planning_device(device))
-        counts = offsets[1:] - offsets[:-1]
+        counts = counts_of(layout.structure, outer, inner, planning_device(device))
         if outer == ROOT:
             return send(counts[0], device)  # type: ignore[return-value]
         return delivered(counts, layout.up_to(outer), NO_TRAITS, device)
@@ -133,7 +138,7 @@ class Deriving(Carrier):
         >>> x.positions("word", within="doc").to_nested_lists()
         [[[0], [1, 2]], [[0]]]
         """
-        layout, device = layout_of(self), self.device
+        layout, device = layout_of(self), _device(self)
         inner = layout.dim(dim)
         outer = _outer(layout, inner, within, "within")
         places = places_of(layout.structure, outer, inner, planning_device(device))

@@ -71,13 +71,15 @@ def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
     data, layout, traits = operand(tensor)
     parent = parent_of_innermost(layout, dim, name)
     target = None if parent == ROOT else layout.up_to(parent)
-    only_ranks = name.startswith("arg")
+    only_places = name.startswith("arg")
     with without_dispatch():
-        data = data.detach() if only_ranks and data.requires_grad else data
+        data = data.detach() if only_places and data.requires_grad else data
         found = locate(data, layout, parent, target, "max" in name)
-    ranks = _finish(found[1], layout, target, traits, keepdim)
+    places = _finish(found[1], layout, target, traits, keepdim)
     return (
-        ranks if only_ranks else (_finish(found[0], layout, target, traits, keepdim, True), ranks)
+        places
+        if only_places
+        else (_finish(found[0], layout, target, traits, keepdim, True), places)
     )
 
 
@@ -132,7 +134,7 @@ class Reductions(Carrier):
 
     @by_name
     def argmax(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """The rank of the first largest leaf within its parent; -1 of nothing.
+        """The place of the first largest leaf within its parent; -1 of nothing.
 
         >>> as_folded_tensor([[-3, -1], []], full_names=("doc", "word")).argmax("word")
         FoldedTensor([ 1, -1])
@@ -205,7 +207,7 @@ class Reductions(Carrier):
 
     @by_name
     def sort(self, dim: Named, descending: bool = False, *, stable: bool = True) -> Located:
-        """Each parent's leaves in stable order as `values`, and their ranks as `indices`.
+        """Each parent's leaves in stable order as `values`, and their places as `indices`.
 
         >>> as_folded_tensor([[3, 1], [2]], full_names=("doc", "word")).sort("word").indices
         FoldedTensor([[1, 0],
@@ -213,7 +215,9 @@ class Reductions(Carrier):
         """
         data, layout, traits = operand(self)
         with without_dispatch():
-            values, ranks = sort(data, layout, parent_of_innermost(layout, dim, "sort"), descending)
+            values, places = sort(
+                data, layout, parent_of_innermost(layout, dim, "sort"), descending
+            )
         values = adopt(from_leaves(values, layout, traits.pad_value), layout, traits)
-        places = adopt(from_leaves(ranks, layout), layout)
-        return cast(Located, torch.return_types.sort((values, places)))
+        indices = adopt(from_leaves(places, layout), layout)
+        return cast(Located, torch.return_types.sort((values, indices)))

@@ -16,7 +16,7 @@ from ...layout.dims import require_no_repeat
 from ...layout.dtypes import CODES
 from ...layout.layout import FoldedTensorLayout as Layout
 from ...loading.loader import load, reader
-from ...ops import origin, ranks, select
+from ...ops import origin, places, select
 from ...ops.align import require_within
 from ...ops.export import item_layouts, split_leaves
 from ...ops.refold import from_leaves, leaves_of, refold
@@ -50,12 +50,12 @@ def take(tensor: Carrier, chosen: select.Selection) -> FoldedTensor:
     return adopt(picked, target, traits)
 
 
-def _ranks(layout: Layout, dim: Any, index: Any) -> ranks.Ranks:
+def _places(layout: Layout, dim: Any, index: Any) -> places.Places:
     number = named_dim(layout, dim)
     if not isinstance(index, Carrier):
-        return ranks.check_ranks(layout, number, as_torch(index), None)
+        return places.check_places(layout, number, as_torch(index), None)
     values, own, traits = parts_for_counting(index)
-    checked = ranks.check_ranks(layout, number, values, own)
+    checked = places.check_places(layout, number, values, own)
     if traits.counted_in is not None and origin.counts(traits.counted_in, layout, number):
         origin.require_origin(traits.counted_in, own, layout, number - 1, number)
         require(checked.values >= 0, "an index is negative, so it names no item; filter it out")
@@ -110,10 +110,10 @@ class Selecting(Carrier):
 
     @by_name
     def index_select(self, dim: Named, index: Any) -> FoldedTensor:
-        """Each parent's items at these ranks, which count from the end if negative.
+        """Each parent's items at these places, which count from the end if negative.
 
-        A plain `index` serves every parent. A folded one has a rank, or a list of ranks, for
-        each parent. For a dim that is not the innermost, the ranks decide the new lengths:
+        A plain `index` serves every parent. A folded one has a place, or a list of places, for
+        each parent. For a dim that is not the innermost, the places decide the new lengths:
         keep them on the CPU, or this waits for their device.
 
         >>> x = as_folded_tensor([[1, 2, 3], [4, 5]], full_names=("doc", "word"))
@@ -121,22 +121,22 @@ class Selecting(Carrier):
         [[3, 1], [5, 4]]
         """
         layout = layout_of(self)
-        given = _ranks(layout, dim, index)
+        given = _places(layout, dim, index)
         moves_origin = origin.follows_items_of(traits_of(self).counted_in, layout, given.dim)
         if given.are_on_host or given.dim < len(layout) - 1 or moves_origin:
-            return take(self, ranks.by_ranks(layout, given))
+            return take(self, places.by_index(layout, given))
         data, _, traits = parts(self)
-        return adopt(*ranks.select_on_device(data, layout, given, traits.pad_value), traits)
+        return adopt(*places.select_on_device(data, layout, given, traits.pad_value), traits)
 
     @by_name
     def index_fill(self, dim: Named, index: Any, value: Any) -> FoldedTensor:
         """`value` at all the leaves of the items that `index_select` would choose."""
         data, layout, traits = operand(self)
-        given = _ranks(layout, dim, index)
+        given = _places(layout, dim, index)
         with without_dispatch():
             if not isinstance(value, Tensor) and not is_dynamo_compiling():
                 load([value], _VALUE, 1, CODES[data.dtype])  # The dtype must hold it.
-            filled = ranks.fill(data, layout, given, value)
+            filled = places.fill(data, layout, given, value)
         return adopt(filled, layout, traits)
 
     @by_name

@@ -1,4 +1,4 @@
-"""Items by their ranks in each parent, for `index_select` and `index_fill`."""
+"""Items by their places in each parent, for `index_select` and `index_fill`."""
 
 from __future__ import annotations
 
@@ -25,29 +25,29 @@ from .refold import from_leaves, leaves_of
 from .select import Selection, selection
 
 
-class Ranks(NamedTuple):
+class Places(NamedTuple):
     values: Tensor
     """One axis of int64."""
     dim: int
     shared: bool
     """Whether all of them serve every parent."""
     nesting: Structure | None = None
-    """Each parent's list of them. Without it, ranks that are not shared are one a parent."""
+    """Each parent's list of them. Without it, places that are not shared are one a parent."""
 
     @property
     def are_on_host(self) -> bool:
         return is_on_host(self.values)
 
 
-def check_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> Ranks:
-    """A plain `index` serves every parent. One with a layout `own` has a rank, or a list of
-    ranks, for each parent."""
+def check_places(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> Places:
+    """A plain `index` serves every parent. One with a layout `own` has a place, or a list of
+    places, for each parent."""
     require_integers(index, "an index")
     values = index.long() if own is None else leaves_of(index.long(), own)
     if values.ndim > 1:
         raise ValueError(f"an index has no feature axes, but this has shape {tuple(index.shape)}")
     if own is None:
-        return Ranks(values if values.ndim else values[None], dim, True)
+        return Places(values if values.ndim else values[None], dim, True)
     ours, theirs = (layout.full_names or ())[:dim], (own.full_names or ())[:dim]
     if any(a and b and a != b for a, b in zip(ours, theirs, strict=False)):
         raise ValueError(
@@ -58,60 +58,60 @@ def check_ranks(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> 
         dim and not same_lengths(own.up_to(dim - 1), layout.up_to(dim - 1))
     ):
         raise mismatch(f"the index is not one for each parent of {layout.label(dim)}", own, layout)
-    return Ranks(values, dim, False, own.structure if len(own) > dim else None)
+    return Places(values, dim, False, own.structure if len(own) > dim else None)
 
 
-def by_ranks(layout: Layout, ranks: Ranks) -> Selection:
-    """It waits for ranks that are on another device."""
-    old, nesting = layout.structure.up_to(ranks.dim), ranks.nesting
+def by_index(layout: Layout, places: Places) -> Selection:
+    """It waits for places that are on another device."""
+    old, nesting = layout.structure.up_to(places.dim), places.nesting
     picks = _C.Picks.by_ranks(
         old.core,
-        for_planning(ranks.values),
+        for_planning(places.values),
         None if nesting is None else nesting.core,
-        ranks.shared,
-        layout.label(ranks.dim),
+        places.shared,
+        layout.label(places.dim),
     )
     return selection(picks, old) if nesting is None else Selection(picks, nesting)
 
 
-def _items_on_device(structure: Structure, ranks: Ranks) -> tuple[Tensor, Structure]:
-    """What `by_ranks` finds, in torch operations: the items' numbers, and their structure."""
-    values, dim, shared, new = ranks
+def _items_on_device(structure: Structure, places: Places) -> tuple[Tensor, Structure]:
+    """What `by_index` finds, in torch operations: the items' numbers, and their structure."""
+    values, dim, shared, new = places
     if new is None:
         parents, outer = structure.count(dim - 1), structure.outside(dim)
         new = Structure.extend(outer, np.full(parents, len(values) if shared else 1))
         values = values.repeat(parents) if shared else values
     starts, lengths = parent_bounds(structure.up_to(dim), dim - 1, new, dim - 1, values.device)
-    places = torch.where(values < 0, values + lengths, values)
-    assert_async(((places >= 0) & (places < lengths)).all(), "an index is out of range")
-    return starts + places, new
+    own = torch.where(values < 0, values + lengths, values)
+    assert_async(((own >= 0) & (own < lengths)).all(), "an index is out of range")
+    return starts + own, new
 
 
 def select_on_device(
-    data: Tensor, layout: Layout, ranks: Ranks, pad: Number
+    data: Tensor, layout: Layout, places: Places, pad: Number
 ) -> tuple[Tensor, Layout]:
-    """Ranks of leaves decide no length, so the host need not see them."""
-    items, structure = _items_on_device(layout.structure, ranks)
+    """Places of leaves decide no length, so the host need not see them."""
+    items, structure = _items_on_device(layout.structure, places)
     target = layout.with_structure(structure)
     leaves = take(leaves_of(data, layout), send(items, data.device))
     return from_leaves(leaves, target, pad), target
 
 
-def fill(data: Tensor, layout: Layout, ranks: Ranks, value: Any) -> Tensor:
+def fill(data: Tensor, layout: Layout, places: Places, value: Any) -> Tensor:
     """`value` at each leaf inside the chosen items."""
-    dim, device = ranks.dim, data.device
+    dim, device = places.dim, data.device
     if isinstance(value, Tensor):
         value = cast_exactly(value, data.dtype)
     if (wide := computable(data)) is not data:
-        return fill(wide, layout, ranks, value).to(data.dtype)
-    if ranks.are_on_host:
-        picks = by_ranks(layout, ranks).of(layout.structure).picks
+        return fill(wide, layout, places, value).to(data.dtype)
+    if places.are_on_host:
+        picks = by_index(layout, places).of(layout.structure).picks
         positions = send(from_dlpack(picks.positions((layout.geometry,))), device)
         if len(layout.data_dims) == 1:
             return data.index_fill(0, positions, value)
         cells = data.flatten(0, len(layout.data_dims) - 1)
         return reshaped(cells.index_fill(0, positions, value), data.shape)
     flags = torch.zeros(layout.structure.count(dim), dtype=torch.bool, device=device)
-    flags = flags.index_fill(0, send(_items_on_device(layout.structure, ranks)[0], device), True)
+    flags = flags.index_fill(0, send(_items_on_device(layout.structure, places)[0], device), True)
     flags = broadcast(backend_for(flags), flags, layout.up_to(dim).flattened(), dim, layout, 0)
     return data.masked_fill(flags.view(*flags.shape, *[1] * (data.ndim - flags.ndim)), value)
