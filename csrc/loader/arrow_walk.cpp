@@ -27,8 +27,29 @@ ArrowWalk::ArrowWalk(Walker& walker, py::handle rows, Walker::Place place)
       rows_(rows.cast<const arrow::Rows&>()),
       place_(place) {}
 
+// Calls `function(step, data, begin, end)` for the lists on the way to a run's leaves, and for
+// those leaves. It stops at rows of which only some values count.
+template <class Function>
+void ArrowWalk::descend(arrow::Run run, Function&& function) const {
+  auto [chunk, begin, end] = run;
+  const Data* data = &rows_.table().chunk(chunk);
+  const Step* step = route_.data();
+  for (; step != &route_.back() && step->position < 0 && !walker_.is_span(step->place); ++step) {
+    if (step->type->form == Form::List) {
+      function(*step, *data, begin, end);
+      std::tie(begin, end) = items_of(*step->type, *data, begin, end);
+    } else {
+      begin += data->offset;
+      end += data->offset;
+    }
+    data = data->children[step->child];
+  }
+  function(*step, *data, begin, end);
+}
+
 void ArrowWalk::read() {
   if (!plan_route() || walker_.objects()) return read_in_python();
+  prefetch();
   column_.observe(counts_as_);
   column_.add_lists(place_.depth, rows_.size(), 1, true);
   const Index sample = place_.depth == 0 && rows_.runs().size() >= 16 ? rows_.runs().size() / 8 : 0;
@@ -53,23 +74,31 @@ void ArrowWalk::read() {
 double ArrowWalk::least_bytes() {
   plan_route();
   double bytes = 0;
-  for (auto [chunk, begin, end] : rows_.runs()) {
-    const Data* data = &rows_.table().chunk(chunk);
-    for (const Step* step = route_.data(); step != &route_.back(); ++step) {
-      // Only some of the values in these rows count.
-      if (step->position >= 0 || walker_.is_span(step->place)) break;
-      if (step->type->form == Form::List) {
-        bytes += end - begin;
-        std::tie(begin, end) = items_of(*step->type, *data, begin, end);
-      } else {
-        begin += data->offset;
-        end += data->offset;
-      }
-      data = data->children[step->child];
-    }
-    bytes += double(end - begin) * walker_.value_bytes();
+  for (const arrow::Run& run : rows_.runs()) {
+    descend(run, [&](const Step& step, const Data&, Index begin, Index end) {
+      const bool is_list = step.type->form == Form::List && &step != &route_.back();
+      bytes += double(end - begin) * (is_list ? 1 : walker_.value_bytes());
+    });
   }
   return bytes;
+}
+
+// Shuffled rows lie far apart. Asked for together, they come in about the time that one takes.
+void ArrowWalk::prefetch() const {
+  if (rows_.runs().size() > 1024) return;
+  try {
+    for (const arrow::Run& run : rows_.runs()) {
+      descend(run, [](const Step& step, const Data& data, Index begin, Index end) {
+        if (step.type->form != Form::Number) return;
+        const Index size = step.type->dtype.size(), bytes = std::min<Index>(end - begin, 64) * size;
+        for (Index at = 0; step.type->dtype.kind != Kind::Bool && at < bytes; at += 64) {
+          prefetch_successors(data.buffers[1], (data.offset + begin) * size + at);
+        }
+      });
+    }
+  } catch (const Fault&) {
+    // The reading will come to it, and knows its path.
+  }
 }
 
 // Follows the field's keys through the type, and returns whether they lead to numbers.
@@ -259,8 +288,8 @@ void ArrowWalk::visit_numbers(const Step& step, const Data& numbers, Index begin
   if (dtype.kind != Kind::Bool) {
     values += (numbers.offset + begin) * dtype.size();
     // Arrow data inside a list may come from a stream, which could not be read again.
-    if (place_.depth == 0 &&
-        walker_.defer_memory(Piece::Form::Fixed, object_, values, dtype, end - begin))
+    if (place_.depth == 0 && walker_.defer_memory(Piece::Form::Fixed, object_, values, dtype,
+                                                  end - begin, numbers.length - end))
       return;
     return add_values(values, dtype, begin, end - begin);
   }

@@ -39,6 +39,9 @@ class ArrowWalk {
   bool plan_pairs(Step& step);
   void read_in_python();
   void fix_depth();
+  template <class Function>
+  void descend(arrow::Run run, Function&& function) const;
+  void prefetch() const;
 
   void visit(const Step* step, const Data& data, Index begin, Index end);
   void visit_lists(const Step* step, const Data& lists, Index begin, Index end);

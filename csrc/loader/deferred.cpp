@@ -1,5 +1,6 @@
 #include "loader/deferred.h"
 
+#include "kernels/machine.h"
 #include "loader/padded_writer.h"
 #include "loader/walker.h"
 
@@ -29,7 +30,7 @@ class Deferred::Writing {
       const Index limit = !piece ? end : piece->first + (is_stored ? 0 : piece->count);
       const Index count = std::min(end, limit) - value;
       if (is_stored) {
-        copy_bytes(stored_ + (value - in_pieces_), count);
+        copy_same(stored_ + (value - in_pieces_), count, count);
       } else if (!copy_piece(*piece, value - piece->first, count)) {
         return false;
       }
@@ -66,32 +67,72 @@ class Deferred::Writing {
         !still_holds(piece.owner, piece.data, piece.dtype, piece.count)) {
       return false;
     }
-    return copy_memory(piece.data + at * piece.dtype.size(), piece.dtype, count);
+    const Index readable = piece.count + piece.spare - at;
+    return copy_memory(piece.data + at * piece.dtype.size(), piece.dtype, count, readable);
   }
 
-  void copy_bytes(const void* values, Index total) {
-    write(total, [from = static_cast<const char*>(values)](T* to, Index count) mutable {
-      std::memcpy(static_cast<void*>(to), from, count * sizeof(T));
-      from += count * sizeof(T);
-      return true;
-    });
+  // Copies values that T holds exactly, and may read up to `readable` of them. In a narrow tensor
+  // each run is written at the full width with its padding, so no branch depends on its length.
+  template <class From>
+  void copy_exactly(const char* values, Index total, Index readable) {
+    constexpr int kLanes = 64 / sizeof(T);
+    const Index width = writer_.values_per_run();
+    const int span = width <= 8 * kLanes ? (width + kLanes - 1) / kLanes * kLanes : 0;
+    const auto kernel = [=, pad = writer_.pad(), end = writer_.end()](Index, Index) mutable {
+      write(total, [&](T* __restrict to, Index count) {
+        const char* __restrict from = std::exchange(values, values + count * sizeof(From));
+        const bool in_blocks = span && span <= readable && span <= end - to;
+        writer_.claim_exactly(to, in_blocks ? span : count);
+        if (in_blocks) {
+          for (int block = 0; block < span; block += kLanes) {
+            write_block<From>(from + block * sizeof(From), to + block, count - block, pad);
+          }
+        } else if constexpr (std::is_same_v<From, T>) {
+          std::memcpy(static_cast<void*>(to), from, count * sizeof(T));
+        } else {
+          for (Index at = 0; at < count; ++at) to[at] = arrow::element<From>(from, at);
+        }
+        readable -= count;
+        return true;
+      });
+    };
+    run_vectorised(kernel, 0, 0);
   }
 
-  bool copy_memory(const char* values, DType dtype, Index total) {
-    if (dtype == dtype_of<T>()) return copy_bytes(values, total), true;
+  // 64 bytes, of which the first `count` values are read and the others are padding.
+  template <class From>
+  static void write_block(const char* __restrict from, T* __restrict to, int count, T pad) {
+#pragma omp simd
+    for (int lane = 0; lane < int(64 / sizeof(T)); ++lane) {
+      const T value = arrow::element<From>(from, lane);
+      to[lane] = lane < count ? value : pad;
+    }
+  }
+
+  void copy_same(const void* values, Index total, Index readable) {
+    copy_exactly<T>(static_cast<const char*>(values), total, readable);
+  }
+
+  bool copy_memory(const char* values, DType dtype, Index total, Index readable) {
+    if (dtype == dtype_of<T>()) return copy_same(values, total, readable), true;
+    if constexpr (std::is_same_v<T, int64_t>) {
+      // `datasets` stores ids as int32.
+      if (dtype == dtype_of<int32_t>()) return copy_exactly<int32_t>(values, total, readable), true;
+    }
     constexpr Index kBlock = 8192 / sizeof(T);
     alignas(64) char block[kBlock * sizeof(T)];
     for (Index at = 0; at < total; at += kBlock) {
       Index count = std::min(kBlock, total - at);
       const char* from = values + at * dtype.size();
       if (convert(from, dtype, block, dtype_of<T>(), count, exact_) != Loss::None) return false;
-      copy_bytes(block, count);
+      copy_same(block, count, count);
     }
     return true;
   }
 
   bool copy_leaves(PyObject* const* items, Index total) {
     return write(total, [&](T* to, Index count) {
+      writer_.claim(to, count);
       return numbers_.read_row(std::exchange(items, items + count), count, to) == count;
     });
   }
@@ -104,6 +145,7 @@ class Deferred::Writing {
   bool copy_rows(PyObject* const* rows, const Piece& piece, Index first, Index total) {
     Index value = first, row = std::max(row_, piece.row);
     const bool written = write(total, [&](T* to, Index count) {
+      writer_.claim(to, count);
       const PlainNumbers<T> numbers = numbers_;
       const Index* const offsets = offsets_;
       for (const Index end = value + count; value < end; ++row) {

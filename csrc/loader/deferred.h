@@ -11,7 +11,7 @@ namespace folded {
 // Where some of a column's values are. Python code may run before they are written, so a piece
 // holds its owner, and is checked against it then.
 struct Piece {
-  enum class Form {
+  enum class Form : uint8_t {
     // The leaves of a list, from `start` on.
     Leaves,
     // The leaves of `rows` lists in a list, from `start` on. The first is the column's `row`.
@@ -21,13 +21,28 @@ struct Piece {
     Tensor,
     Fixed
   };
-  Form form;
+  // It is small, since a batch of short rows has about as many pieces as cache lines of values.
   pybind11::object owner;
-  const char* data = nullptr;
-  DType dtype{};
-  Index start = 0, row = 0, rows = 0;
   // Its values among all those of the column.
   Index first = 0, count = 0;
+  union {
+    Index row;
+    const char* data;
+  };
+  union {
+    Index start;
+    // How many more values lie in the memory after the piece's own.
+    Index spare;
+  };
+  DType dtype{};
+  uint16_t rows = 0;
+  Form form;
+
+  Piece(Form own, pybind11::handle holder)
+      : owner(pybind11::reinterpret_borrow<pybind11::object>(holder)),
+        row(0),
+        start(0),
+        form(own) {}
 };
 
 // The layout to write in, as `Placement` takes it.

@@ -10,7 +10,9 @@ void Walker::allow_deferring() {
 void Walker::defer(Piece piece) {
   piece.first = column_.size();
   column_.skip_values(piece.count);
-  if (piece.count > 0) pieces_.push_back(std::move(piece));
+  if (piece.count == 0) return;
+  if (pieces_.empty()) pieces_.reserve(8);
+  pieces_.push_back(std::move(piece));
 }
 
 // A lazy container may hand out one list or array again and again, with new values each time.
@@ -26,8 +28,7 @@ bool Walker::defers_lists() const {
 }
 
 Index Walker::defer_lists(py::handle list, Index start, const PlainTask& task) {
-  Piece piece{task.level ? Piece::Form::Rows : Piece::Form::Leaves,
-              py::reinterpret_borrow<py::object>(list)};
+  Piece piece{task.level ? Piece::Form::Rows : Piece::Form::Leaves, list};
   piece.start = start;
   if (!task.level) {
     piece.count = task.count;
@@ -38,10 +39,10 @@ Index Walker::defer_lists(py::handle list, Index start, const PlainTask& task) {
   constexpr Index kMost = 1 << 20;
   Index total = 0;
   piece.row = task.level->lists();
-  const Index rows = piece.rows =
-      task.level->push_while(std::min(task.count, kMost), [&, items = task.items](Index at) {
+  const Index rows = piece.rows = task.level->push_while(
+      std::min<Index>(task.count, UINT16_MAX), [&, items = task.items](Index at) {
         if (!is_list_or_tuple(items[at]) || total > kMost) return Index{-1};
-        prefetch_successors(items[at]);
+        prefetch_successors(items[at], 1024);
         total += Py_SIZE(items[at]);
         return Index{Py_SIZE(items[at])};
       });
@@ -50,14 +51,17 @@ Index Walker::defer_lists(py::handle list, Index start, const PlainTask& task) {
   return rows;
 }
 
-// Checking an owner again costs more than copying a few values twice, while those fit the cache.
 bool Walker::defer_memory(Piece::Form form, py::handle owner, const void* data, DType dtype,
-                          Index count) {
-  const Index least = column_.bytes().size() < 1 << 18 ? 1 << 14 : 1 << 8;
-  const Deferring needed = form == Piece::Form::Fixed ? Deferring::ArrowOnly : Deferring::All;
-  if (deferring_ < needed || filling_ || count * column_.dtype()->size() < least) return false;
-  Piece piece{form, py::reinterpret_borrow<py::object>(owner), static_cast<const char*>(data),
-              dtype};
+                          Index count, Index spare) {
+  const bool is_fixed = form == Piece::Form::Fixed;
+  if (deferring_ < (is_fixed ? Deferring::ArrowOnly : Deferring::All) || filling_) return false;
+  // Checking a tensor again costs more than copying a few values twice, while those fit the cache.
+  const bool is_costly = form == Piece::Form::Tensor && column_.bytes().size() < 1 << 18;
+  if (count * column_.dtype()->size() < (is_costly ? 1 << 14 : 1 << 7)) return false;
+  Piece piece{form, owner};
+  piece.data = static_cast<const char*>(data);
+  piece.dtype = dtype;
+  piece.spare = spare;
   piece.count = count;
   defer(std::move(piece));
   return true;

@@ -24,6 +24,9 @@ class PaddedWriter {
         pad_(pad) {}
 
   Index width() const { return width_; }
+  Index values_per_run() const { return width_ * per_leaf_; }
+  const T* end() const { return end_; }
+  T pad() const { return pad_; }
   bool left() const { return left_; }
   // Where a run starts, with its padding. The runs of one parent follow each other.
   T* slot(Index run) { return out_ + slots_.seek(run) * width_ * per_leaf_; }
@@ -33,7 +36,14 @@ class PaddedWriter {
     if (__builtin_expect(to + count > padded_, false)) pad_ahead(to, count);
   }
 
-  // Calls `write(to, count)` for the values from `value` to `end`, and stops if that fails.
+  // The same, but it pads nothing twice, which suits a caller that writes padding itself.
+  __attribute__((always_inline)) void claim_exactly(T* to, Index count) {
+    if (to > padded_) pad_up_to(to);
+    padded_ = std::max(padded_, to + count);
+  }
+
+  // Calls `write(to, count)` for the values from `value` to `end`, and stops if that fails. It must
+  // claim the places.
   template <class Write>
   __attribute__((always_inline)) bool each_stretch(Index value, Index end, Write&& write) {
     while (value < end) {
@@ -41,7 +51,6 @@ class PaddedWriter {
       const Index begin = offsets_[run_] * per_leaf_, stop = offsets_[run_ + 1] * per_leaf_;
       const Index count = std::min(stop, end) - value;
       T* const to = slot(run_) + (left_ ? width_ * per_leaf_ - (stop - value) : value - begin);
-      claim(to, count);
       if (!write(to, count)) return false;
       value += count;
     }
@@ -58,7 +67,7 @@ class PaddedWriter {
     padded_ = std::max(padded_, to + count);
   }
 
-  void pad_up_to(T* stop) {
+  __attribute__((noinline)) void pad_up_to(T* stop) {
     if (stop <= padded_) return;
     if (constexpr char kZero[sizeof(T)] = {}; std::memcmp(&pad_, kZero, sizeof(T)) == 0) {
       std::memset(static_cast<void*>(padded_), 0, (stop - padded_) * sizeof(T));

@@ -36,14 +36,13 @@ inline bool read_small_int(PyObject* object, int64_t& value) {
 
 // Python allocates small objects one after the other, so the ones that a large input needs next
 // tend to lie a little further on. The processor's own prefetching stops at each page.
-inline void prefetch_successors(const void* object) {
-  const uintptr_t ahead = reinterpret_cast<uintptr_t>(object) + 8192;
-  __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+inline void prefetch_successors(const void* object, uintptr_t bytes = 2048) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(object) + bytes));
 }
 
 inline void prefetch_row(PyObject* row, PyObject* const* items) {
-  prefetch_successors(row);
-  prefetch_successors(items);
+  prefetch_successors(row, 1024);
+  prefetch_successors(items, 1024);
 }
 
 // The value under a string in a small dict, or null. A lookup by hash could call the `__eq__` of
@@ -110,7 +109,7 @@ class PlainNumbers {
     const Index last = count - 1;
     Index at = 0;
     for (; at + 4 < count; at += 4) {
-      prefetch_successors(items + at);
+      prefetch_successors(items + at, 512);
       if (!read_four(at, at + 1, at + 2, at + 3)) return read_slowly(items, at, count, out);
     }
     const bool read = read_four(at, std::min(at + 1, last), std::min(at + 2, last), last);

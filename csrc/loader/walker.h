@@ -110,7 +110,8 @@ class Walker {
   void expect_other_code();
   bool defers_lists() const;
   Index defer_lists(py::handle list, Index start, const PlainTask& task);
-  bool defer_memory(Piece::Form form, py::handle owner, const void* data, DType dtype, Index count);
+  bool defer_memory(Piece::Form form, py::handle owner, const void* data, DType dtype, Index count,
+                    Index spare = 0);
 
   // The position that the path picks from a list here, or -1. Lists outside the leaves are dims.
   Index position_at(Place place) const {

@@ -18,7 +18,7 @@ from ..layout.dims import Names
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
 from ..layout.structure import ROOT, Structure
-from ..loading.loader import UNSET, as_tensor
+from ..loading.loader import UNSET, Unread, as_tensor
 from ..ops.refold import leaves_of
 from ..ops.select import Selection, by_flags, select, selection
 
@@ -33,7 +33,7 @@ class Part:
     names: Names
     structure: Structure
     values: Any = None
-    """A tensor, a flat list of objects, or None where only the lengths matter."""
+    """What `load` gave, a tensor, or None where only the lengths matter."""
     layout: Layout | None = None
     """None for leaves along one axis."""
     pad: Number = 0
@@ -194,6 +194,8 @@ def _take(part: Part, chosen: Selection) -> None:
         part.lost = None if part.lost is None else part.lost[numbers.numpy()]
     if type(part.values) is list:
         part.values = [part.values[at] for at in numbers.tolist()]
+    elif type(part.values) is Unread and part.values.picks is None:
+        part.values.keep(chosen.picks, chosen.structure)
     elif part.values is not None:
         layout = part.layout or Layout(old, (old.depth - 1,))
         part.values, layout = select(as_tensor(part.values), layout, chosen, part.pad)

@@ -11,7 +11,7 @@ from ..kernels.exact import is_whole
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import IGNORED, Padding
 from ..layout.structure import Structure
-from ..loading.loader import UNSET, Axes, as_tensor, lay_out, load
+from ..loading.loader import UNSET, Axes, Unread, as_tensor, lay_out, load
 from ..tensor.carrier import NO_TRAITS, Traits, adopt
 from .batch import Batch
 from .columns import Column
@@ -35,15 +35,14 @@ class Plan:
         self.columns, self.cuts, self.padding = columns, cuts, padding
         self.widths = widths if widths.dims() else None
         self.sharing, self.links = Sharing(columns), link_pointers(columns)
-        self.axes = [None if cuts else Axes(c.data_dims, c.names) for c in columns]
+        self.readings = [_reading(column, bool(cuts)) for column in columns]
         self.traits = [Traits(c.pad_value) if c.pad_value else NO_TRAITS for c in columns]
         self.shaped = [at for at, c in enumerate(columns) if c.features is not None]
 
     def __call__(self, samples: Any) -> Batch:
         columns, values, structures = self.columns, [], []
-        for column, axes in zip(columns, self.axes, strict=True):
-            depth, pad = len(column.names), column.pad_value or 0
-            leaves, structure = load(samples, column.reader, depth, column.dtype, pad, axes)
+        for reading in self.readings:
+            leaves, structure = load(samples, *reading)
             values.append(leaves)
             structures.append(structure)
             del leaves
@@ -74,16 +73,7 @@ class Plan:
                 if self.widths is not None:
                     layout = layout.refolded(pad_to=self.widths.of(layout))
                 layouts[dims] = layout
-            if column.pad_value is None:
-                leaves = as_tensor(leaves)
-                if leaves.dtype.is_signed and is_whole(leaves.dtype):
-                    traits[at] = _OF_LABELS
-            try:
-                data = lay_out(leaves, layout, traits[at].pad_value)
-            except (ValueError, MemoryError) as error:
-                advice = "; cut the rows with truncate=" if str(error).startswith("pad_to ") else ""
-                raise type(error)(f"field {column.key!r}: {error}{advice}") from None
-            batch[column.key] = adopt(data, layout, traits[at])
+            batch[column.key] = _folded(column, leaves, layout, traits[at])
         return batch
 
     def _truncate(self, values: list[Any], structures: list[Structure]) -> list[Structure]:
@@ -94,6 +84,30 @@ class Plan:
         apply_cuts(self.cuts, Narrowing(parts, self.links, "truncate"))
         values += [part.values for part in parts]
         return self.sharing.share([part.structure for part in parts])
+
+
+def _reading(column: Column, is_cut: bool) -> tuple[Any, ...]:
+    """The arguments of `load` after the data. Values wait for their layout if they will move."""
+    axes = None if is_cut else Axes(column.data_dims, column.names)
+    is_checked = column.features is not None or not isinstance(column.field, Field)
+    defer = (is_cut or len(column.data_dims) > 1) and not is_checked
+    return column.reader, len(column.names), column.dtype, column.pad_value or 0, axes, defer
+
+
+def _folded(column: Column, leaves: Any, layout: Layout, traits: Traits) -> Tensor:
+    is_unread, own = type(leaves) is Unread, traits
+    if column.pad_value is None:
+        leaves = leaves if is_unread else as_tensor(leaves)
+        if leaves.dtype.is_signed and is_whole(leaves.dtype):
+            own = _OF_LABELS
+    try:
+        data = (Unread.write if is_unread else lay_out)(leaves, layout, own.pad_value)
+    except (ValueError, MemoryError) as error:
+        advice = "; cut the rows with truncate=" if str(error).startswith("pad_to ") else ""
+        raise type(error)(f"field {column.key!r}: {error}{advice}") from None
+    if data is None:
+        return _folded(column, leaves.read(), layout, traits)
+    return adopt(data, layout, own)
 
 
 def _with_features(column: Column, leaves: Any, structure: Structure) -> Tensor:
