@@ -34,7 +34,7 @@ class Unset(enum.Enum):
 UNSET = Unset.UNSET
 UNKNOWN_DIMS = -1
 _INT64 = CODES[torch.int64]
-_DTYPES = {code: dtype for dtype, code in CODES.items()}
+DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 
 class Axes(NamedTuple):
@@ -172,7 +172,7 @@ class Unread:
 
     @property
     def dtype(self) -> torch.dtype:
-        return _DTYPES[self.core.dtype()]
+        return DTYPES[self.core.dtype()]
 
     def write(self, layout: Layout, pad: Number) -> Tensor | None:
         """Each value in its place; None if the guess is wrong, or if the data has changed."""
