@@ -25,6 +25,8 @@ WITH_DOWNLOADS = [
     page for page, found in PAGES.items() if any("from_pretrained" in x["code"] for x in found)
 ]
 """These run in `tests/pretrained`."""
+SLOW = {"docs/shipping.md"}
+"""These compile and export a model."""
 
 
 def run_page(page):
@@ -45,7 +47,14 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page not in WITH_DOWNLOADS])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if page in SLOW else [])
+        for page in PAGES
+        if page not in WITH_DOWNLOADS
+    ],
+)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_page(page)
