@@ -167,7 +167,7 @@ bool ArrowWalk::plan_pairs(Step& step) {
     if (child < 0) return false;
     const arrow::Type* type = &step.type->children[child];
     if (lists && type->form != Form::List) return false;
-    if ((lists ? type->children[0] : *type).form != Form::Number) return false;
+    if (!is_readable(lists ? type->children[0] : *type)) return false;
   }
   counts_as_ = dtype_of<int64_t>();
   shape_.resize(shape_.size() + lists);
@@ -314,7 +314,7 @@ void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
   const Index at = structs.offset + item;
   const Walker::Place inner = step.place.inner();
   try {
-    if (types[0]->form == Form::Number) {
+    if (types[0]->form != Form::List) {
       return visit_pair({{types[0], inner}, {types[1], inner}}, data, at, at);
     }
     Index starts[2], counts[2];

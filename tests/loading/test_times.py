@@ -99,6 +99,14 @@ def test_kinds_of_time_do_not_mix():
     assert "x[1] is a duration" in read([EPOCH, timedelta(1)], 1, unit="s")
 
 
+def test_spans_of_times():
+    options = {"unit": "h", "pair_keys": ("begin", "end")}
+    span = {"begin": EPOCH, "end": datetime(1970, 1, 2)}
+    assert by_both_routes([[span]], None, 2, **options) == [[[0, 24]]]
+    assert by_both_routes([{k: [t] for k, t in span.items()}], None, 2, **options) == [[[0, 24]]]
+    assert "x[0][0][0] is 1" in by_both_routes([[{"begin": 1, "end": 2}]], None, 2, **options)
+
+
 def test_only_times_are_counted():
     for leaf, kind in ((5, pa.int64()), ("2020-01-01", pa.string())):
         assert "a datetime or a duration is expected" in by_both_routes([leaf], kind, 1, unit="s")
