@@ -88,10 +88,13 @@ def may_be_refused(plain, dtype, missing):
         return any(stored(value, dtype) is None for value in values)
     if all(isinstance(value, int) for value in values):
         return any(stored(value, torch.int64) is None for value in values)
-    return any(
-        abs(value) > 256 if isinstance(value, int) else stored(value, torch.complex64) is None
-        for value in values
-    )
+    return any(abs(value) > 256 if isinstance(value, int) else is_moved(value) for value in values)
+
+
+def is_moved(value):
+    """Whether float32 overflows, or moves a part of the number below 2**53 by more than 0.5."""
+    pairs = [(part, nearest(part, torch.float32)) for part in (value.real, value.imag)]
+    return any(near is None or (abs(x) < 2**53 and abs(near - x) > 0.5) for x, near in pairs)
 
 
 def lengths_by_depth(plain):
