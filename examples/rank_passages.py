@@ -1,7 +1,7 @@
 """Ranks each query's passages by late interaction: every query token finds its best passage token.
 
 Queries have different numbers of passages, and all texts differ in length. The data is made by
-rule: the relevant passage holds a synonym of each query word, and the others are random.
+rule: the relevant passage holds a synonym of each query word, and the others hold none.
 """
 
 import argparse
@@ -28,7 +28,8 @@ collate = fold_collate(
 
 def make_query(rng: random.Random) -> dict[str, Any]:
     query, synonyms = rng.sample(range(WORDS), rng.randint(2, 5)), range(WORDS, 2 * WORDS)
-    passages = [rng.choices(synonyms, k=rng.randint(5, 30)) for _ in range(rng.randint(3, 20))]
+    unrelated = [synonyms[word] for word in range(WORDS) if word not in query]
+    passages = [rng.choices(unrelated, k=rng.randint(5, 30)) for _ in range(rng.randint(3, 20))]
     relevant = rng.randrange(len(passages))
     passages[relevant][: len(query)] = [synonyms[word] for word in query]
     rng.shuffle(passages[relevant])
@@ -66,7 +67,7 @@ def evaluate(model: Ranker, queries: list[dict[str, Any]], when: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=300)
     steps, rng = parser.parse_args().steps, random.Random(0)
     torch.manual_seed(0)
     model, held_out = Ranker(), [make_query(rng) for _ in range(100)]

@@ -39,6 +39,9 @@ count_dispatch_modes = torch._C._len_torch_dispatch_stack
 is_transforming = torch._C._are_functorch_transforms_active
 """Modes and `torch.func` must see each operation, and C++ kernels are hidden from them."""
 
+outside_transforms = torch._C._DisableFuncTorch
+"""Inside `torch.func`, not even a plain tensor can be read by NumPy."""
+
 is_zero_tensor = torch._C.TensorBase._is_zerotensor
 """Autograd may pass a gradient of zeros that has no memory."""
 
@@ -96,11 +99,6 @@ def is_called_by_export() -> bool:
     return torch.compiler.is_exporting() or "torch._export.non_strict_utils" in modules
 
 
-def is_check_of_sizes(node: torch.fx.Node) -> bool:
-    """Whether this node of an exported graph is what `assume` leaves there."""
-    return node.target is torch.ops.aten._assert_scalar.default
-
-
 _lost_hooks: list[AttributeError] = []
 
 
@@ -131,6 +129,11 @@ def constant_when_compiled(function: _Function) -> _Function:
     """`torch.compiler.assume_constant_result`, without its import of the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def is_checkpoint(func: Any) -> bool:
+    """Whether this is what the compiler puts in place of `torch.utils.checkpoint.checkpoint`."""
+    return func is torch.ops.higher_order.tag_activation_checkpoint
 
 
 def admit_to_graphs(subclass: type) -> None:

@@ -139,6 +139,7 @@ def restore_tensor(
     require(checked.pad_value, Number, "the pad value")
     require(checked.counted_in, Layout | None, "the layout that spans count in")
     require(checked.is_unsure, bool, "a flag")
+    require(checked.is_index, bool, "a flag")
     require(checked.feature_names, tuple | None, "a tuple of feature names")
     try:
         _check_feature_names(checked.feature_names, layout.features_of(data))

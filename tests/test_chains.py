@@ -114,7 +114,9 @@ def goes_through_windows(rng, x, nested, dim):
 def counts(rng, x, nested, dim):
     name = x.full_names[-1]
     derived = x.positions(name) + (x.count(name).align_as(x) if last(x) else x.count(name))
-    return derived, ref.map_parents(lambda row: [*range(len(row), 2 * len(row))], nested, last(x))
+    return derived.with_data(derived), ref.map_parents(
+        lambda row: [*range(len(row), 2 * len(row))], nested, last(x)
+    )
 
 
 @step

@@ -8,10 +8,10 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, mse_loss
 from torch.utils.checkpoint import checkpoint
 
-from foldedtensor import Field, FoldedTensor, Spans, fold_collate
+from foldedtensor import Batch, Field, FoldedTensor, Spans, cat, fold_collate
 from foldedtensor import as_folded_tensor as F
 
 from . import reference as ref
@@ -227,3 +227,61 @@ def test_the_backward_outlives_its_batch():
     gc.collect()
     expected = loss_and_gradients(model, model, next(batches(1)))[1:]
     torch.testing.assert_close(torch.autograd.grad(loss, list(model.parameters())), expected)
+
+
+def test_a_checkpointed_loss_never_counts_padding():
+    def of_folded(x):
+        return checkpoint(mse_loss, x, x * 0, use_reentrant=False)
+
+    def of_plain(x):
+        def inner(values):
+            return mse_loss(x.with_data(values), x.with_data(values * 0))
+
+        return checkpoint(inner, x.as_tensor(), use_reentrant=False)
+
+    x = F([[1.0, 2.0, 3.0], [3.0]]).requires_grad_()
+    with pytest.raises(Exception, match="would count their padding"):
+        torch.compile(of_folded, fullgraph=True, backend="aot_eager")(x)
+    assert torch.compile(of_folded, backend="aot_eager")(x) == 5.75
+    assert torch.compile(of_plain, fullgraph=True, backend="aot_eager")(x) == 5.75
+
+
+NEW_LENGTHS = {
+    "flatten": lambda x: x.flatten("s", "w"),
+    "topk": lambda x: x.topk(1, "w").values,
+    "spans": lambda x: x.take_spans(x.spans("w", 2), over="w"),
+    "pairs": lambda x: x.pairs("w")[1],
+    "filter": lambda x: x.filter(x > 1),
+    "slicing by name": lambda x: x[{"w": slice(1)}],
+    "index_select": lambda x: x.index_select("w", [0]),
+    "cat by name": lambda x: cat([x, x], "w"),
+    "windows": lambda x: x.windows("s", size=2, step=1).inputs,
+    "as_folded_tensor": lambda x: F(x.as_tensor(), mask=x.mask),
+    "Batch.filter": lambda x: Batch(x=x, s=x.spans("w", 1)).filter(x > 1)["s"],
+}
+
+
+@pytest.mark.parametrize("name", NEW_LENGTHS)
+def test_new_lengths_break_the_graph_or_say_why_they_cannot(name):
+    x, call = F([[1, 2, 3], [4]], full_names=("s", "w")), NEW_LENGTHS[name]
+    found = torch.compile(lambda x: call(x * 1) + 1, backend="eager")(x)
+    assert found.to_nested_lists() == (call(x) + 1).to_nested_lists()
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="makes new lengths on the host"):
+        torch.compile(lambda x: call(x), backend="eager", fullgraph=True)(x)
+
+
+def test_torch_func_follows_spans_and_derived_structure():
+    x = F([[[1.0], [2.0, 4.0]], [[8.0]]], full_names=("doc", "word", "piece"))
+    spans = x.spans("word", 2)
+
+    def total(values):
+        own = x.with_data(values)
+        best = own.topk(own.count("piece"), "piece").values
+        found = own.pool_spans(spans, over="word"), own.take_spans(spans, over="word"), best
+        return sum(part.refold(-1).as_tensor().square().sum() for part in found)
+
+    values = x.as_tensor().clone().requires_grad_()
+    torch.testing.assert_close(
+        torch.func.grad(total)(values), *torch.autograd.grad(total(values), values)
+    )

@@ -26,12 +26,12 @@ class Everything(nn.Module):
 
     def forward(self, batch):
         hidden = self.embed(batch["ids"])
-        results = {name: step(hidden, batch).refold() for name, step in self.operations.items()}
+        results = {name: step(hidden, batch).refold(-1) for name, step in self.operations.items()}
         layer, ids = self.layer, batch["ids"]
         # The models of transformers ask this of a width.
-        results["ids"] = ids if ids.shape[1] > 1 else ids.clone()
+        results["ids"] = (ids if ids.shape[1] > 1 else ids.clone()).refold(-1)
         mixed = hidden.map_sequences("doc", lambda x, mask: layer(x, src_key_padding_mask=~mask))
-        return {**results, "map": mixed}
+        return {**results, "map": mixed.refold(-1)}
 
 
 IN_ONNX = {
@@ -83,6 +83,18 @@ def test_onnx_runtime_gives_the_same_results():
         torch.testing.assert_close(
             dict(zip(expected, run(batch.to_tensors()), strict=True)), expected
         )
+
+
+class Narrow(nn.Module):
+    def forward(self, batch):
+        return batch["x"], batch["x"].as_tensor()[:, :2].shape[1] * torch.ones(())
+
+
+@pytest.mark.slow
+def test_a_padded_axis_is_as_wide_as_the_graph_assumes():
+    program = export(Narrow(), Batch(x=F([[1, 2, 3], [4, 5]], pad_value=-1))).module()
+    padded, width = program(Batch(x=F([[7]])).to_tensors())
+    assert padded.tolist() == [[7, -1]] and width == 2
 
 
 class Pooler(nn.Module):

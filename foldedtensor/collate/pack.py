@@ -183,7 +183,7 @@ class Pack:
             return value
 
         if key == "labels" and is_whole(data.dtype) and data.dtype is not torch.bool:
-            data, traits = data.long(), Traits(traits.pad_value or IGNORED, *traits[1:])
+            data, traits = data.long(), traits.padding_with(traits.pad_value or IGNORED)
         is_same = key in _PER_TOKEN or (
             own.full_names == tokens.full_names and own.structure == tokens.structure
         )

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
-from torch.func import debug_unwrap
 from torch.jit import is_tracing
+from torch.utils.dlpack import from_dlpack
 
 from .. import _C
 from .._torch import (
@@ -23,6 +23,7 @@ from .._torch import (
     is_making_fx,
     is_transforming,
     never_compiled_alone,
+    outside_transforms,
 )
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number
@@ -31,10 +32,10 @@ from .attention import CPU_CALL, Attending, attention_in_groups
 from .backend import Backend
 from .exact import promoted
 from .groups import ACCELERATOR_CALL, EvenGroup, Groups, call_cost
-from .native import lend, move_rows, span_ranges
+from .native import for_planning, lend, move_rows, span_ranges
 from .one_group import OneGroup
 
-__all__ = ["lend", "move_rows", "span_ranges"]
+__all__ = ["for_planning", "lend", "move_rows", "span_ranges"]
 
 is_in_graph = is_dynamo_compiling
 """Whether the caller is being traced, so that it cannot plan on the host."""
@@ -71,9 +72,11 @@ def is_on_host(tensor: Tensor) -> bool:
     return tensor.is_cpu and not backend_for(tensor).HAS_DERIVATIVES
 
 
-def for_planning(values: Tensor) -> Any:
-    """Flags or integers as a capsule for the C++ plans. It waits for their device."""
-    return lend(debug_unwrap(values.cpu().contiguous()))
+def host_array(values: Tensor) -> Any:
+    """Values to plan from, as a NumPy array. It waits for their device."""
+    plain = from_dlpack(for_planning(values))
+    with outside_transforms():
+        return plain.numpy()
 
 
 @never_compiled_alone
@@ -114,6 +117,16 @@ def leave_graph_if_allowed() -> None:
     """
     if is_dynamo_compiling():
         break_graph_if_allowed()
+
+
+def leave_graph(operation: str) -> None:
+    """`leave_graph_if_allowed`, for an operation that has no form inside a graph."""
+    if is_dynamo_compiling():
+        break_graph_if_allowed()
+        raise RuntimeError(
+            f"{operation} makes new lengths on the host, so it cannot be part of a full graph; "
+            "call it before or after the compiled or exported function, or drop fullgraph=True"
+        )
 
 
 @never_compiled_alone

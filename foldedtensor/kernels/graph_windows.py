@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._torch import assert_async, assume
+from ..layout.structure import width_in_graph
 from .offsets import parents_of
 
 Part = tuple[Tensor, Tensor | None]
@@ -37,7 +39,9 @@ class GraphWindows:
         strides = strides.clamp(min=1)
         self.counts = ((lengths - room).clamp(min=0) + strides - 1) // strides + 1
         firsts = torch.cat([offsets[:1], self.counts.cumsum(0)])
-        self.items = items = parents_of(firsts, _size(firsts[-1], 1))
+        count: Any = firsts[-1].item()
+        assume(count >= 1)
+        self.items = items = parents_of(firsts, count)
 
         skipped = (torch.arange(items.shape[0], device=items.device) - firsts[items]) * strides[
             items
@@ -64,7 +68,7 @@ class GraphWindows:
     def _fill(self, parts: list[tuple[Tensor, Tensor, Tensor]]) -> None:
         """Each part is leaves, and where and how many each window takes of them."""
         self.widths = torch.stack([sizes for _, _, sizes in parts]).sum(0)
-        columns = torch.arange(width_of(self.widths), device=self.widths.device)
+        columns = torch.arange(width_in_graph(self.widths), device=self.widths.device)
         self.mask = columns < self.widths.clamp(min=1)[:, None]
         # The first row of the table is blank, and fills the padding.
         table = [parts[0][0].new_zeros(1, *parts[0][0].shape[1:])]
@@ -95,14 +99,3 @@ def _bounds(part: Part, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if offsets is None:
         return values, torch.zeros_like(like), torch.full_like(like, values.shape[0])
     return values, offsets[:-1], offsets[1:] - offsets[:-1]
-
-
-def _size(value: Tensor, least: int) -> int:
-    size = value.item()
-    assume(size >= least)
-    return size  # type: ignore[return-value]
-
-
-def width_of(lengths: Tensor) -> int:
-    """The longest length, but at least 2: models ask that, and the graph must know the answer."""
-    return _size(torch.cat([lengths.new_full((1,), 2), lengths]).max(), 2)

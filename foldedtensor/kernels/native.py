@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads
+from torch.func import debug_unwrap
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from .. import _C
@@ -42,6 +43,11 @@ def _readable_copy(tensor: Tensor) -> Tensor:
         )
         return dense.index_put_(tuple(sparse.indices()), sparse.values())
     return tensor.contiguous().resolve_conj().resolve_neg()
+
+
+def for_planning(values: Tensor) -> Any:
+    """Flags or integers as a capsule for the C++ plans. It waits for their device."""
+    return _C.borrow(values, None) or lend(debug_unwrap(values.cpu().contiguous()))
 
 
 def indexer(layout: Layout, device: torch.device) -> Tensor:
@@ -94,7 +100,7 @@ def span_ranges(layout: Layout, spans: SpanBounds) -> _C.Ranges:
         layout.structure.core,
         spans.parent,
         spans.over,
-        lend(spans.bounds.cpu()),
+        for_planning(spans.bounds),
         None if nesting is None else nesting.core,
         spans.own_parent,
         spans.name,

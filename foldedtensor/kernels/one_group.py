@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.compiler import is_exporting
 
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.padding import Number, encode_pad_value
 from .formulas import take
-from .graph_windows import width_of
 from .groups import made_up_leaf
 from .offsets import offsets_of, owners_and_places
 from .traced.moves import gather, scatter
@@ -27,9 +25,6 @@ def _bounds(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Ten
 
 def _columns(layout: Layout, dim: int, device: torch.device) -> Tensor:
     leaf = len(layout) - 1
-    if is_exporting() and dim < leaf:
-        # The graph takes `longest` to be above 1, and would drop the maximum below.
-        return torch.arange(width_of(_bounds(layout, dim, device)[1][:, 0]), device=device)
     longest = 1 if dim == leaf else layout.structure.longest(dim, leaf)
     return torch.arange(torch.sym_max(longest, 1), device=device)
 
@@ -39,17 +34,10 @@ class OneGroup:
 
     def __init__(self, planned: Layout, dim: int, device: torch.device):
         self._is_used = _bounds(planned, dim, device)[1] > 0
-        self._planned, self._own_columns = (planned.structure, dim), _columns(planned, dim, device)
-
-    def _columns(self, layout: Layout, dim: int) -> Tensor:
-        """The graph knows that two widths are equal only if they come from one value."""
-        if layout.structure is self._planned[0] and dim == self._planned[1]:
-            return self._own_columns
-        return _columns(layout, dim, self._is_used.device)
 
     def rows(self, data: Tensor, layout: Layout, dim: int, pad: Number) -> list[Tensor]:
         encode_pad_value(pad, data.dtype)
-        leaves, columns = gather(data, layout), self._columns(layout, dim)
+        leaves, columns = gather(data, layout), _columns(layout, dim, data.device)
         fillers = [leaves.new_full((1, *leaves.shape[1:]), x) for x in (pad, made_up_leaf(data))]
         starts, lengths = _bounds(layout, dim, data.device)
         index = torch.where(columns < lengths, starts + columns + 2, 0)
@@ -58,7 +46,7 @@ class OneGroup:
         return [cells.view(*index.shape, *leaves.shape[1:])]
 
     def masks(self, layout: Layout, dim: int, device: torch.device) -> list[Tensor]:
-        return [self._columns(layout, dim) < _bounds(layout, dim, device)[1].clamp(min=1)]
+        return [_columns(layout, dim, device) < _bounds(layout, dim, device)[1].clamp(min=1)]
 
     def leaves(self, rows: Sequence[Tensor], layout: Layout, dim: int) -> Tensor:
         (group,) = rows

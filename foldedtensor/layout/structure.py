@@ -35,6 +35,14 @@ def as_integers(values: Any, name: str) -> Integers:
     return array.astype(np.int64, order="C", copy=not array.flags.aligned)
 
 
+def width_in_graph(lengths: torch.Tensor) -> int:
+    """The longest length, but at least 2: models ask whether a width exceeds 1, and a graph must
+    know the answer."""
+    width: Any = torch.cat([lengths.new_full((1,), 2), lengths]).max().item()
+    assume(width >= 2)
+    return width
+
+
 class Structure:
     """An innermost dim and the structure outside it; immutable, and equal by value.
 
@@ -171,12 +179,9 @@ class Structure:
         assert_async(fits, "the lengths do not add up to the number of items")
         widths = []
         for dim in reversed(range(made.depth - 1)):
-            widths.append(torch.cat([bounds[:1], bounds[1:] - bounds[:-1]]).max().item())
-            # Models ask whether a width exceeds 1. Torch assumes so of each size that it traces,
-            # and lets the program take smaller ones all the same. `export` does that for these.
-            assume(widths[-1] >= 2)
+            widths.append(width_in_graph(bounds[1:] - bounds[:-1]))
             bounds = bounds[made.up_to(dim).in_graph]
-        made._widths = tuple([torch.empty(n, 0) for n in (count, *reversed(widths))])  # type: ignore[arg-type]
+        made._widths = tuple([torch.empty(n, 0) for n in (count, *reversed(widths))])
         return made
 
     def __eq__(self, other: object) -> bool:

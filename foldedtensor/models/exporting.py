@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._torch import is_check_of_sizes
 from ..tensor.carrier import Carrier, parts
 from .plain import Folding, to_tensors
 
@@ -36,9 +34,9 @@ def export(model: nn.Module, batch: Mapping[Any, Any]) -> torch.export.ExportedP
     """A `torch.export` program for `model(batch)`, whose one argument is `batch.to_tensors()`.
 
     The lengths are inputs of the program, so it serves any batch of the same collator, also as
-    ONNX. Folded results come back as plain tensors in their layout. The model must compile as a
-    full graph, and each dim of this batch needs at least two items. Call `model.eval()` first
-    to leave out dropout.
+    ONNX. Folded results come back as plain tensors in their layout, where each padded axis is at
+    least 2 wide. The model must compile as a full graph, and each dim of this batch needs at least
+    two items. Call `model.eval()` first to leave out dropout.
     """
     if not isinstance(batch, Mapping):
         raise TypeError(f"export takes a Batch, not a {type(batch).__name__}; write Batch(x=x)")
@@ -56,16 +54,4 @@ def export(model: nn.Module, batch: Mapping[Any, Any]) -> torch.export.ExportedP
             shapes[key] = {0: torch.export.Dim.DYNAMIC}
     # A tensor that stood under two keys would be taken for one input.
     inputs = {key: tensor.detach().clone() for key, tensor in tensors.items()}
-    program = torch.export.export(module, (inputs,), dynamic_shapes=(shapes,), strict=True)
-    _allow_narrow_widths(program.graph_module)
-    return program
-
-
-def _allow_narrow_widths(module: torch.fx.GraphModule) -> None:
-    """Removes the checks that each width is at least 2, which was assumed only for tracing."""
-    for node in list(module.graph.nodes):
-        if node.target is operator.ge and node.args[1] == 2:
-            for user in list(node.users):
-                if is_check_of_sizes(user):
-                    module.graph.erase_node(user)
-    module.recompile()
+    return torch.export.export(module, (inputs,), dynamic_shapes=(shapes,), strict=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from .. import _C
-from ..kernels import for_planning, is_on_host, search, span_ranges, splice
+from ..kernels import for_planning, host_array, is_on_host, search, span_ranges, splice
 from ..kernels.exact import computable, promoted, require, require_computable
 from ..kernels.formulas import take
 from ..kernels.offsets import offsets_of, owners_of, planned
@@ -140,7 +140,7 @@ def take_spans(
     picks = _C.Picks.of_ranges(span_ranges(layout.up_to(over), spans), structure.core)
     structure = Structure(picks.structure(), structure.depth + 1, structure)
     for dim in range(over + 1, len(layout)):
-        items = from_dlpack(picks.positions((layout.structure.count(dim - 1),))).numpy()
+        items = host_array(from_dlpack(picks.positions((layout.structure.count(dim - 1),))))
         structure = Structure.extend(structure, layout.structure.lengths(dim)[items])
         picks = _C.Picks.of_ranges(span_ranges(layout.up_to(dim), spans), own.structure.core)
     axes = [dim - over for dim in layout.data_dims if dim >= over]

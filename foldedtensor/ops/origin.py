@@ -166,7 +166,8 @@ def require_origin(origin: Layout, own: Layout, layout: Layout, parent: int, ove
         within = f" of each {wanted}" if wanted else ""
         raise ValueError(
             f"these spans or indices count the items of {origin.label(unit)}{within}, so they "
-            f"cannot be used on {layout.label(over)} in a tensor with dims {layout.full_names}"
+            f"cannot be used on {layout.label(over)} in a tensor with dims {layout.full_names}; "
+            "to use the bare numbers, pass x.with_data(x)"
         )
     if not same_groups(layout.structure, (parent, over), origin.structure, (theirs, unit)):
         advice = (

@@ -39,6 +39,12 @@ def overlapped_items(
     items, held, of_item = _filled(offsets, dtype, counted, parent, offsets_name)
     if own.count(own_parent) != counted.count(parent):
         raise ValueError(f"{name} and {offsets_name} have different numbers of parents")
+    if wanted.dtype.kind == "i" and wanted[:, 0].min() < 0 <= held.min(initial=0):
+        at = int(wanted[:, 0].argmin())
+        raise ValueError(
+            f"{name}{own.core.path(at)} is {_shown(bounds, at)}, but {offsets_name} start at 0; "
+            "a search that found nothing gives such a negative begin"
+        )
     (begins, ends), (item_begins, item_ends) = _end_to_end(wanted, of_span, held, of_item)
     first, stop = item_ends.searchsorted(begins, "right"), item_begins.searchsorted(ends)
     missed = (first >= stop) | (begins == ends)

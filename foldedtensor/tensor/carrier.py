@@ -31,16 +31,28 @@ class Traits(NamedTuple):
     is_unsure: bool = False
     """With an origin: they come from arithmetic, so they may be widths, which must not be rebased.
     Without one: they have changed parents, so they cannot serve as spans or indices."""
+    is_index: bool = False
+    """Whether each number points at one item, where two numbers would otherwise make a span."""
 
     # Not `_replace`, whose result the compiler of torch 2.11 hands back as an empty tuple.
-    def counting(self, counted_in: Layout | None) -> Traits:
-        return Traits(self.pad_value, counted_in, self.feature_names, self.is_unsure)
+    def padding_with(self, pad_value: Number) -> Traits:
+        return Traits(pad_value, self.counted_in, self.feature_names, self.is_unsure, self.is_index)
 
-    def naming(self, feature_names: tuple[str | None, ...] | None) -> Traits:
-        return Traits(self.pad_value, self.counted_in, feature_names, self.is_unsure)
+    def counting(self, counted_in: Layout | None) -> Traits:
+        return Traits(self.pad_value, counted_in, self.feature_names, self.is_unsure, self.is_index)
+
+    def naming(self, names: tuple[str | None, ...] | None) -> Traits:
+        return Traits(self.pad_value, self.counted_in, names, self.is_unsure, self.is_index)
 
     def unsure(self) -> Traits:
-        return Traits(self.pad_value, self.counted_in, self.feature_names, True)
+        return Traits(self.pad_value, self.counted_in, self.feature_names, True, self.is_index)
+
+
+def of_places(counted: Layout, pad_value: int = 0) -> Traits:
+    """The traits of places among the leaves of this layout. They find their parent by name."""
+    names = counted.full_names
+    origin = counted if names is not None and None not in names else None
+    return Traits(pad_value, origin, None, False, True)
 
 
 NO_TRAITS = Traits()
@@ -141,14 +153,17 @@ def parts_for_planning(tensor: Carrier) -> Parts:
 
 def parts_for_counting(tensor: Carrier) -> Parts:
     """`parts_for_planning` of spans or indices that are about to be used."""
-    found = parts_for_planning(tensor)
-    if found[2].is_unsure and found[2].counted_in is None:
+    require_known_start(traits_of(tensor))
+    return parts_for_planning(tensor)
+
+
+def require_known_start(traits: Traits) -> None:
+    if traits.is_unsure and traits.counted_in is None:
         raise ValueError(
             "these numbers have moved to other parents without being rebased, so it is unknown "
             "where they count from; flatten or gather spans before doing arithmetic on them, and "
             "declare them with Spans or Index. If they are right, pass x.with_data(x)"
         )
-    return found
 
 
 def delivered(leaves: Tensor, layout: Layout, traits: Traits, device: torch.device) -> FoldedTensor:
@@ -207,7 +222,7 @@ def picked(traits: Traits, dtype: torch.dtype) -> Traits:
         return computed(traits)
     limits = torch.iinfo(dtype)
     fits = not isinstance(pad, complex) and limits.min <= pad <= limits.max and pad == int(pad)
-    return traits if fits else Traits(0, traits.counted_in, traits.feature_names, traits.is_unsure)
+    return traits if fits else traits.padding_with(0)
 
 
 def regrouped(traits: Traits, layout: Layout, kept: int) -> Traits:

@@ -210,7 +210,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         target = source.refolded(given, padding_side, pad_to_multiple_of, pad_to)
         with without_dispatch():
             if pad_value is not None:
-                traits = Traits(check_pad_value(pad_value), *traits[1:])
+                traits = traits.padding_with(check_pad_value(pad_value))
                 encode_pad_value(traits.pad_value, data.dtype)
             elif target is source and not source.may_pad:
                 return self

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._torch import never_compiled_alone
-from ..kernels import leave_graph_if_allowed
+from ..kernels import leave_graph
 from ..ops.origin import counts
 from ..ops.overlaps import covered_bounds, overlapped_items
 from ..ops.spans import shared_parent
@@ -25,7 +25,7 @@ def offsets_to_spans(bounds: FoldedTensor, offsets: FoldedTensor) -> FoldedTenso
     >>> offsets_to_spans(bounds, offsets).to_nested_lists()
     [[[0, 2], [2, 3]]]
     """
-    leave_graph_if_allowed()
+    leave_graph("offsets_to_spans")
     own, layout = checked_layout(bounds, "bounds"), checked_layout(offsets, "offsets")
     over = len(layout) - 1
     if counts(traits_of(bounds).counted_in, layout, over):
@@ -51,7 +51,7 @@ def spans_to_offsets(spans: FoldedTensor, offsets: FoldedTensor) -> FoldedTensor
     >>> spans_to_offsets(spans, offsets).to_nested_lists()
     [[[0, 8], [9, 12]]]
     """
-    leave_graph_if_allowed()
+    leave_graph("spans_to_offsets")
     own, layout = checked_layout(spans, "spans"), checked_layout(offsets, "offsets")
     over = counted_dim(layout, traits_of(spans).counted_in)
     found, first, stop = leaves_inside(spans, layout, over)

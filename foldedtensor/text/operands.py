@@ -11,12 +11,21 @@ from torch.utils.dlpack import from_dlpack
 from .._torch import assert_async
 from ..kernels import span_ranges
 from ..kernels.exact import require_integers
+from ..kernels.spans import SpanBounds
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Integers
 from ..ops.origin import Origin
 from ..ops.refold import from_leaves, leaves_of
-from ..ops.spans import SpanBounds, folded_bounds
-from ..tensor.carrier import NO_TRAITS, Carrier, Traits, adopt, layout_of, parts_for_planning
+from ..ops.spans import folded_bounds
+from ..tensor.carrier import (
+    NO_TRAITS,
+    Carrier,
+    Traits,
+    adopt,
+    layout_of,
+    parts_for_counting,
+    parts_for_planning,
+)
 from ..tensor.folded import FoldedTensor
 
 
@@ -62,7 +71,7 @@ def leaves_inside(
     spans: FoldedTensor, layout: Layout, over: int
 ) -> tuple[SpanBounds, Integers, Integers]:
     """The checked spans, and the first leaf of each and its end. A span must have a leaf."""
-    values, own, traits = parts_for_planning(spans)
+    values, own, traits = parts_for_counting(spans)
     bounds = folded_bounds(values, own, traits.counted_in, layout, over, None)
     ranges = span_ranges(layout, bounds)
     members = ranges.members()

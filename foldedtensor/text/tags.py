@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._torch import never_compiled_alone
-from ..kernels import leave_graph_if_allowed
+from ..kernels import leave_graph
+from ..kernels.spans import SpanBounds
 from ..layout.devices import send
 from ..layout.dims import Dim, check_names
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -16,7 +17,6 @@ from ..layout.padding import IGNORED
 from ..layout.structure import Integers, Structure
 from ..ops.agree import mismatch, same_lengths
 from ..ops.refold import leaves_of
-from ..ops.spans import SpanBounds
 from ..tensor.carrier import Traits, parts, traits_of
 from ..tensor.folded import FoldedTensor
 from .operands import checked_layout, classes_of, counted_dim, host_leaves, leaves_inside, sent
@@ -41,7 +41,7 @@ def spans_to_tags(
     >>> spans_to_tags(spans, labels, like=words).tolist()
     [[0, 1, 2], [3, -100, -100]]
     """
-    leave_graph_if_allowed()
+    leave_graph("spans_to_tags")
     own, layout = checked_layout(spans, "spans"), checked_layout(like, "like")
     unit = counted_dim(layout, traits_of(spans).counted_in) if over is None else layout.dim(over)
     bounds, first, stop = leaves_inside(spans, layout, unit)
@@ -99,7 +99,7 @@ def tags_to_spans(
     >>> [x.to_nested_lists() for x in tags_to_spans(tags)]
     [[[[1, 3]], [[0, 1]]], [[0], [1]]]
     """
-    leave_graph_if_allowed()
+    leave_graph("tags_to_spans")
     layout = checked_layout(tags, "tags")
     leaf = len(layout) - 1
     parent = leaf - 1 if within is None else layout.dim(within)

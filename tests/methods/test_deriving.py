@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from foldedtensor import FoldedTensor, Spans, fold_collate
+from foldedtensor import FoldedTensor, Spans, cat, fold_collate, spans_to_offsets
 from foldedtensor import as_folded_tensor as F
 
 from .. import reference as ref
@@ -239,6 +239,16 @@ def test_widths_are_not_rebased():
     assert widths.to_nested_lists() == [[1, 2, 1, 1, 2, 1, 2, 1], [1]]
 
 
+def test_the_best_word_of_the_best_sentence():
+    x = F(WORDS, full_names=DSW)
+    best = x.argmax("word").gather("sent", x.amax("word").argmax("sent"))
+    assert x.gather("word", best).tolist() == [5, 6]
+
+
+def lost(spans):
+    return spans.with_data(spans).flatten("sent", "span")
+
+
 MISUSES = {
     "unknown where": [
         lambda x, s: x.pool_spans((s + 0).flatten("sent", "span"), over="word"),
@@ -246,7 +256,16 @@ MISUSES = {
         lambda x, s: x.pool_spans(s.pool("doc", "last"), over="word"),
         lambda x, s: x.gather("word", s[..., 0].amax(("sent", "span"))),
     ],
+    "unknown where they": [
+        lambda x, s: x.take_spans(cat([s.flatten("sent", "span"), lost(s)], "span"), over="word"),
+        lambda x, s: spans_to_offsets(lost(s), torch.stack([x, x + 1], -1)),
+        lambda x, s: lost(s).find(s.flatten("sent", "span")),
+        lambda x, s: x.gather("word", x.positions("word", within="doc")),
+        lambda x, s: x.gather("word", x.sort(("sent", "word")).indices),
+    ],
+    "of each 'sent'": [lambda x, s: x.flatten("sent", "word").gather("word", x.argmax("word"))],
     "other lengths": [
+        lambda x, s: x.filter(x != 2).gather("word", x.argmax("word")),
         lambda x, s: x.filter(x != 2).take_spans(s, over="word"),
         lambda x, s: x.filter(x != 2).gather("word", x.topk(1, "word").indices),
     ],

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from foldedtensor import TextEncoder
+from foldedtensor import Batch, TextEncoder, export
 from foldedtensor import as_folded_tensor as F
 
 from .. import reference as ref
@@ -60,6 +60,35 @@ def test_it_matches_the_model_on_each_window(bert, case, data):
         torch.testing.assert_close(classes.refold(-1).as_tensor(), torch.stack(means))
 
 
+class Reader(torch.nn.Module):
+    def __init__(self, model, step):
+        super().__init__()
+        self.encoder = TextEncoder(model, tiny.tokenizer(), size=9, step=step)
+
+    def forward(self, batch):
+        hidden, classes = self.encoder(batch["ids"], "doc", batch["asked"], class_tokens=True)
+        return hidden.refold(-1), classes
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", [None, 2])
+def test_a_full_graph_cuts_the_same_windows(bert, step):
+    def batch_of(*lengths):
+        ids = F([list(range(10, 10 + length)) for length in lengths], full_names=NAMES)
+        return Batch(
+            ids=ids, asked=F([[9] * (n % 4) for n in lengths], full_names=("doc", "asked"))
+        )
+
+    torch.compiler.reset()
+    model = Reader(bert, step).eval()
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(batch_of(3, 20)), model(batch_of(3, 20)))
+    program = export(model, batch_of(3, 2)).module()
+    for batch in (batch_of(*range(24)), batch_of(0), batch_of(1)):
+        expected = [result.as_tensor() for result in model(batch)]
+        torch.testing.assert_close(program(batch.to_tensors()), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("name", "calls"), [("bert", 1), ("convbert", 2), ("nystromformer", 2)])
 def test_an_encoder_that_padding_would_change_gets_equal_lengths(name, calls, dtype):
@@ -78,7 +107,9 @@ def test_the_default_size_is_what_the_model_takes():
     assert encoder(F([[9] * 600]), 0).shape == (1, 600, 32)
 
 
-@pytest.mark.parametrize("wrapper", ["checkpointing", "autocast", "compile"])
+@pytest.mark.parametrize(
+    "wrapper", ["checkpointing", "autocast", pytest.param("compile", marks=pytest.mark.slow)]
+)
 def test_training_under(wrapper):
     torch.compiler.reset()
     model = tiny.build("bert").train()

@@ -30,7 +30,7 @@ def documents(draw):
     begins = list(accumulate(step for step, _ in steps))
     ends = accumulate([b + width for b, (_, width) in zip(begins, steps, strict=True)], max)
     items = [(b, e) if b < e else (0, 0) for b, e in zip(begins, ends, strict=True)]
-    bounds = draw(st.lists(st.tuples(st.integers(-1, 12), st.integers(0, 20)), max_size=6))
+    bounds = draw(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 20)), max_size=6))
     return [pair for pair in bounds if expected_span(pair, items)], items
 
 
@@ -70,3 +70,9 @@ def test_a_span_is_the_items_that_it_overlaps(docs, numbers):
 def test_errors_give_the_path(bounds, items, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         overlapped([[], [bounds]], [[(0, 9)], items], (torch.float32, torch.float32))
+
+
+def test_the_begin_of_a_failed_search_is_refused():
+    with pytest.raises(ValueError, match="negative begin"):
+        overlapped([[(-1, 2)]], [[(0, 3)]])
+    assert overlapped([[(-1, 2)]], [[(-5, -3), (0, 3)]]) == [[[1, 2]]]

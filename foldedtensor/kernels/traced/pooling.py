@@ -105,7 +105,7 @@ def plan(
         return made
     if not is_dynamo_compiling():
         # The host gives an error that names the span.
-        native.span_ranges(source, over._replace(bounds=torch.func.debug_unwrap(over.bounds)))
+        native.span_ranges(source, over)
     bounds, starts = (
         send(over.bounds, device),
         offsets_of(structure, over.parent, over.over, device),

@@ -14,7 +14,8 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._torch import never_compiled_alone
+from ..._torch import is_checkpoint, never_compiled_alone
+from ...kernels import leave_graph_if_allowed
 from ..carrier import NO_TRAITS, Carrier, parts, without_dispatch
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
@@ -27,6 +28,12 @@ def dispatch(
 ) -> Any:
     """`__torch_function__`."""
     if is_dynamo_compiling():
+        if is_checkpoint(func):
+            leave_graph_if_allowed()
+            raise RuntimeError(
+                "inside a full graph, checkpoint would hand its function plain tensors, so a loss "
+                "would count their padding; pass x.as_tensor(), and call x.with_data inside"
+            )
         # Turning dispatch off is not enough for the compiler, in operators and properties that
         # torch writes in Python.
         return ALL_RULES[rule_number(func)](_on_plain_views(func), args, kwargs or {})

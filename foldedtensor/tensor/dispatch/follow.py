@@ -79,9 +79,8 @@ def inherited(leader: Carrier, operands: Iterable[Any]) -> Traits:
                 if counted is None and layout_of(operand).full_names == layout.full_names:
                     counted = own.counted_in
                 pad = IGNORED if own.pad_value == IGNORED else traits.pad_value or own.pad_value
-                traits = Traits(
-                    pad, counted, traits.feature_names, traits.is_unsure or own.is_unsure
-                )
+                flags = traits.is_unsure or own.is_unsure, traits.is_index or own.is_index
+                traits = Traits(pad, counted, traits.feature_names, *flags)
     return traits
 
 

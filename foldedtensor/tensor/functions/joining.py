@@ -8,6 +8,8 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
+from ..._torch import never_compiled_alone
+from ...kernels import leave_graph
 from ...ops.join import join
 from ...ops.origin import after_join
 from ..carrier import NO_TRAITS, Carrier, adopt, operand, without_dispatch, wrap
@@ -26,6 +28,7 @@ def _require_folded(tensors: Sequence[Any], function: str) -> None:
 def cat(tensors: Iterable[Tensor], dim: str) -> FoldedTensor: ...
 @overload
 def cat(tensors: Iterable[Tensor], dim: int) -> Tensor: ...
+@never_compiled_alone
 def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
     """Joins batches along the outermost dim, or each parent's items along an inner one.
 
@@ -41,6 +44,7 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
         return torch.cat(listed, dim)
     if not listed:
         raise ValueError("cat needs at least one tensor")
+    leave_graph("cat by name")
     _require_folded(listed, "cat by name")
     datas, layouts, traits = zip(*map(operand, listed), strict=True)
     if len({own.feature_names for own in traits if own.feature_names}) > 1:
@@ -53,6 +57,9 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
     if any(own is not NO_TRAITS for own in traits):
         origins = [own.counted_in for own in traits]
         kept = kept.counting(after_join(origins, layouts, layouts[0].dim(dim)))
+        if any(own.is_unsure for own in traits):
+            is_lost = any(own.is_unsure and own.counted_in is None for own in traits)
+            kept = (kept.counting(None) if is_lost else kept).unsure()
     return adopt(joined, layout, kept)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._torch import never_compiled_alone
-from ...kernels import is_on_host, leave_graph_if_allowed, splice
+from ...kernels import host_array, is_on_host, leave_graph, splice
 from ...kernels.exact import require_integers
 from ...kernels.offsets import counts_of, places_of, planning_device
 from ...layout.devices import send
@@ -33,10 +33,12 @@ from ..carrier import (
     host_copy_of,
     keep_on_host,
     layout_of,
+    of_places,
     operand,
     parts_for_counting,
     parts_for_planning,
     regrouped,
+    require_known_start,
     traits_of,
     without_dispatch,
     wrap,
@@ -81,7 +83,7 @@ def _on_host(tensor: object, name: str) -> tuple[Integers, Layout]:
     require_integers(values, name)
     if values.ndim > len(layout.data_dims):
         raise ValueError(f"{name} needs one integer for each item, not shape {tuple(values.shape)}")
-    return leaves_of(values.long(), layout).numpy(force=True), layout
+    return host_array(leaves_of(values.long(), layout)), layout
 
 
 def _counting_from(tensor: Carrier, dim: int) -> Parts:
@@ -142,7 +144,10 @@ class Deriving(Carrier):
         inner = layout.dim(dim)
         outer = _outer(layout, inner, within, "within")
         places = places_of(layout.structure, outer, inner, planning_device(device))
-        return delivered(places, layout.up_to(inner), NO_TRAITS, device)
+        # They are features more often than indices, so they are never rebased, only refused.
+        target = layout.up_to(inner)
+        traits = of_places(target) if outer == inner - 1 else NO_TRAITS
+        return delivered(places, target, traits.unsure(), device)
 
     @by_name
     def flatten(self, start_dim: str, end_dim: str | None = None) -> FoldedTensor:
@@ -155,7 +160,7 @@ class Deriving(Carrier):
         >>> x.flatten("sent", "word").to_nested_lists()
         [[1, 2, 3], [4]]
         """
-        leave_graph_if_allowed()
+        leave_graph("flatten")
         data, layout, traits = operand(self)
         first, counted = named_dim(layout, start_dim), traits.counted_in
         last = len(layout) - 1 if end_dim is None else named_dim(layout, end_dim)
@@ -183,7 +188,7 @@ class Deriving(Carrier):
         >>> x.unflatten("word", counts).to_nested_lists()
         [[[1], [2, 3]], [[4]]]
         """
-        leave_graph_if_allowed()
+        leave_graph("unflatten")
         data, layout, traits = operand(self)
         sizes, groups = _on_host(counts, "counts")
         target = unflattened(layout, named_dim(layout, dim), groups, sizes)
@@ -234,7 +239,7 @@ class Deriving(Carrier):
         >>> x.topk(2, "word").indices.to_nested_lists()
         [[1, 2], [0]]
         """
-        leave_graph_if_allowed()
+        leave_graph("topk")
         data, layout, traits = operand(self)
         parent = _innermost(layout, dim, "topk") - 1
         counts: Integers | int
@@ -249,7 +254,7 @@ class Deriving(Carrier):
             values, places, target = derive.topk(data, layout, counts, bool(largest), bool(sorted))
         return Located(
             adopt(from_leaves(values, target, traits.pad_value), target, traits),
-            adopt(from_leaves(places, target), target, Traits(0, layout.flattened())),
+            adopt(from_leaves(places, target), target, of_places(layout)),
         )
 
     @never_compiled_alone
@@ -262,7 +267,7 @@ class Deriving(Carrier):
         >>> x.spans("word", 2).to_nested_lists()
         [[[0, 1], [0, 2], [1, 2]], [[0, 1]]]
         """
-        leave_graph_if_allowed()
+        leave_graph("spans")
         layout = layout_of(self)
         unit, names = layout.dim(over), layout.full_names
         if not names or None in names[: unit + 1] or name in names:
@@ -284,7 +289,7 @@ class Deriving(Carrier):
         >>> x.take_spans(spans, over="word").to_nested_lists()
         [[[1, 2], [2, 3]], []]
         """
-        leave_graph_if_allowed()
+        leave_graph("take_spans")
         layout, (values, own, theirs) = layout_of(self), parts_for_counting(_folded(spans, "spans"))
         bounds = folded_bounds(values, own, theirs.counted_in, layout, layout.dim(over), None)
         data, source, traits = _counting_from(self, bounds.parent)
@@ -316,7 +321,7 @@ class Deriving(Carrier):
         >>> [side.to_nested_lists() for side in x.pairs("word", before=2)]
         [[[[], [2], [3, 3]]], [[[], [1], [1, 2]]]]
         """
-        leave_graph_if_allowed()
+        leave_graph("pairs")
         partner = self if other is None else _folded(other, "other")
         (data, layout, traits), theirs = operand(self), layout_of(partner)
         parent = other_parent = _innermost(layout, dim, "pairs") - 1
@@ -356,8 +361,8 @@ class Deriving(Carrier):
         with without_dispatch():
             wanted, leaves = [leaves_of(*side[:2]) for side in sides]
             places = derive.find(wanted, layout, parent, leaves, theirs, other_parent)
-        counted = theirs.flattened() if theirs.full_names and layout.full_names else None
-        return adopt(from_leaves(places, layout, -1), layout, Traits(-1, counted))
+        traits = of_places(theirs, -1) if layout.full_names else Traits(-1)
+        return adopt(from_leaves(places, layout, -1), layout, traits)
 
 
 def _parents(layout: Layout, other: Layout, method: str) -> tuple[int, int]:
@@ -375,6 +380,8 @@ def _parents(layout: Layout, other: Layout, method: str) -> tuple[int, int]:
 def _comparable(tensor: Carrier, parent: int) -> Parts:
     """Its parts, with spans and indices counted from `parent`."""
     if traits_of(tensor).counted_in is None:
+        if tensor.shape[-1:] == (2,) and len(layout_of(tensor).data_dims) < tensor.ndim:
+            require_known_start(traits_of(tensor))
         return operand(tensor)
     found = _counting_from(tensor, parent)
     if found[2].counted_in is None:

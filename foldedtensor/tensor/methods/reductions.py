@@ -24,8 +24,11 @@ from ..carrier import (
     adopt,
     adopt_picked,
     computed,
+    feature_names,
+    of_places,
     operand,
     regrouped,
+    relabel,
     without_dispatch,
 )
 from .by_name import Located, Named, by_name, parent_of_innermost
@@ -76,6 +79,8 @@ def _locate(name: str, tensor: Carrier, dim: Any, keepdim: bool) -> Any:
         data = data.detach() if only_places and data.requires_grad else data
         found = locate(data, layout, parent, target, "max" in name)
     places = _finish(found[1], layout, target, traits, keepdim)
+    if target is not None:
+        relabel(places, target, of_places(layout).naming(feature_names(places)))
     return (
         places
         if only_places
@@ -89,6 +94,11 @@ def _scan(name: str, tensor: Carrier, dim: Any, dtype: Any) -> Any:
     with without_dispatch():
         result = scan(name, data if dtype is None else data.to(dtype), layout, parent)
     return adopt(result if dtype is None else cast_exactly(result, dtype), layout, computed(traits))
+
+
+def _of_sorted(layout: Layout, parent: int) -> Traits:
+    """Places that count across several dims would be taken to count in the innermost."""
+    return of_places(layout) if parent == len(layout) - 2 else NO_TRAITS.unsure()
 
 
 def _correction(unbiased: bool | None, correction: float | None) -> float:
@@ -214,10 +224,9 @@ class Reductions(Carrier):
                       [0, 0]])
         """
         data, layout, traits = operand(self)
+        parent = parent_of_innermost(layout, dim, "sort")
         with without_dispatch():
-            values, places = sort(
-                data, layout, parent_of_innermost(layout, dim, "sort"), descending
-            )
+            values, places = sort(data, layout, parent, descending)
         values = adopt(from_leaves(values, layout, traits.pad_value), layout, traits)
-        indices = adopt(from_leaves(places, layout), layout)
+        indices = adopt(from_leaves(places, layout), layout, _of_sorted(layout, parent))
         return cast(Located, torch.return_types.sort((values, indices)))

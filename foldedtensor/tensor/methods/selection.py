@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._torch import never_compiled_alone
+from ...kernels import leave_graph
 from ...kernels.exact import require
 from ...layout.devices import as_torch
 from ...layout.dims import require_no_repeat
@@ -58,7 +59,8 @@ def _places(layout: Layout, dim: Any, index: Any) -> places.Places:
     checked = places.check_places(layout, number, values, own)
     if traits.counted_in is not None and origin.counts(traits.counted_in, layout, number):
         origin.require_origin(traits.counted_in, own, layout, number - 1, number)
-        require(checked.values >= 0, "an index is negative, so it names no item; filter it out")
+        advice = "filter it out, or use gather with missing="
+        require(checked.values >= 0, f"an index is negative, so it names no item; {advice}")
     return checked
 
 
@@ -73,10 +75,12 @@ class Selecting(Carrier):
                 before = len(layout.data_dims) + features.index(name)
                 result = adopt(data[(slice(None),) * before + (cut,)], layout, traits)
             else:
+                leave_graph("slicing by name")
                 dim, checked = named_dim(layout, name), select.check_slice(cut)
                 result = take(result, select.by_slice(layout.structure, dim, checked))
         return result
 
+    @never_compiled_alone
     def filter(self, keep: Tensor) -> FoldedTensor:
         """The items of the innermost dim of `keep`, a folded boolean, where it is true.
 
@@ -86,6 +90,7 @@ class Selecting(Carrier):
         >>> x.filter(x % 2 == 1).to_nested_lists(), x.filter(x.sum("word") < 5).to_nested_lists()
         ([[1, 3], []], [[4]])
         """
+        leave_graph("filter")
         layout = layout_of(self)
         flags, own = parts(keep)[:2] if isinstance(keep, Carrier) else (as_torch(keep), layout)
         if flags.dtype is not torch.bool or own.features_of(flags):
@@ -122,8 +127,11 @@ class Selecting(Carrier):
         """
         layout = layout_of(self)
         given = _places(layout, dim, index)
+        if given.nesting is None:
+            leave_graph("index_select")
         moves_origin = origin.follows_items_of(traits_of(self).counted_in, layout, given.dim)
         if given.are_on_host or given.dim < len(layout) - 1 or moves_origin:
+            leave_graph("index_select")
             return take(self, places.by_index(layout, given))
         data, _, traits = parts(self)
         return adopt(*places.select_on_device(data, layout, given, traits.pad_value), traits)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from ..._torch import never_compiled_alone
+from ...kernels import leave_graph
 from ...kernels.exact import cast_exactly
 from ...layout.devices import send
 from ...layout.dims import Dim
@@ -97,6 +99,7 @@ def dim_of_sequences(own: Layout, name: str, layout: Layout, dim: int) -> int:
 
 
 class Windowing(Carrier):
+    @never_compiled_alone
     def windows(
         self,
         dim: Dim,
@@ -121,6 +124,7 @@ class Windowing(Carrier):
         >>> windows.merge(windows.inputs * 10).tolist()
         [[10, 20, 30, 40, 50]]
         """
+        leave_graph("windows")
         data, layout, traits = parts(self)
         number = layout.dim(dim)
         cut = Cut(
