@@ -14,7 +14,7 @@ SANITIZED_TESTS ?= tests/test_build.py tests/test_unruly_input.py tests/test_lay
   tests/test_refold.py tests/test_pool.py tests/test_kernels.py tests/test_picks.py tests/methods \
   tests/test_attention.py tests/collate/test_sampler.py \
   tests/collate/test_arrow.py tests/collate/test_collator.py tests/collate/test_spans.py \
-  tests/collate/test_truncate.py tests/fuzz
+  tests/collate/test_truncate.py tests/loading tests/fuzz
 # The package and its tests go beside a sanitized extension, so that they import that one.
 copy-python = rm -rf $(1)/tests && \
   cp --parents pyproject.toml conftest.py $$(find foldedtensor tests -name '*.py') $(1)

@@ -76,8 +76,8 @@ class Picks:
     @staticmethod
     def by_flags(old: Structure, flags: _Capsule, /) -> Picks: ...
     @staticmethod
-    def by_ranks(
-        old: Structure, ranks: _Capsule, nesting: Structure | None, shared: bool, label: str, /
+    def by_index(
+        old: Structure, places: _Capsule, nesting: Structure | None, shared: bool, label: str, /
     ) -> Picks: ...
     @staticmethod
     def by_places(
@@ -189,7 +189,7 @@ def spread(
 ) -> _Capsule: ...
 def member_dots(data: _Capsule, rows: _Capsule, plan: Plan, threads: int, /) -> _Capsule: ...
 def extreme(
-    data: _Capsule, plan: Plan, largest: bool, with_ranks: bool, threads: int, /
+    data: _Capsule, plan: Plan, largest: bool, with_places: bool, threads: int, /
 ) -> tuple[_Capsule, _Capsule | None]: ...
 def per_row(
     kernel: str, operands: Sequence[_Capsule], plan: Plan, option: float, threads: int, /

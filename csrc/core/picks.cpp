@@ -80,9 +80,9 @@ Picks Picks::by_flags(const Structure& old, const View& flags) {
   return picks.finish(with_lengths(old.outer(), lengths));
 }
 
-Picks Picks::by_ranks(const Structure& old, const View& ranks, Structure::Pointer nesting,
+Picks Picks::by_index(const Structure& old, const View& places, Structure::Pointer nesting,
                       bool shared, const std::string& label) {
-  const Index parents = parents_of(old), given = product(ranks.shape);
+  const Index parents = parents_of(old), given = product(places.shape);
   if (!nesting) {
     Array<Index> lengths(parents);
     std::fill_n(lengths.data(), parents, shared ? given : 1);
@@ -90,22 +90,22 @@ Picks Picks::by_ranks(const Structure& old, const View& ranks, Structure::Pointe
   }
   if (parents_of(*nesting) != parents) throw invalid_argument("the index has other parents");
   const Index *offsets = old.offsets().data(), *groups = nesting->offsets().data();
-  ranks.require(dtype_of<Index>(), {shared && parents ? groups[1]
-                                    : shared          ? given
-                                                      : groups[parents]});
+  places.require(dtype_of<Index>(), {shared && parents ? groups[1]
+                                     : shared          ? given
+                                                       : groups[parents]});
   Builder picks({old.count()}, nesting->count());
   for (Index parent = 0; parent < parents; ++parent) {
     const Index length = offsets[parent + 1] - offsets[parent];
-    const Index* own = ranks.as<Index>() + (shared ? 0 : groups[parent]);
+    const Index* own = places.as<Index>() + (shared ? 0 : groups[parent]);
     const Index count = std::min(groups[parent + 1] - groups[parent], given);
     for (Index at = 0; at < count; ++at) {
-      const Index rank = own[at];
-      if (rank < -length || rank >= length) {
-        throw std::out_of_range("index " + to_string(rank) + " is out of range: x" +
+      const Index place = own[at];
+      if (place < -length || place >= length) {
+        throw std::out_of_range("index " + to_string(place) + " is out of range: x" +
                                 (old.outer() ? old.outer()->path(parent) : "") + " has " +
                                 to_string(length) + " items of " + label);
       }
-      picks.add(offsets[parent] + (rank < 0 ? rank + length : rank), 1);
+      picks.add(offsets[parent] + (place < 0 ? place + length : place), 1);
     }
   }
   return picks.finish(std::move(nesting));

@@ -24,9 +24,9 @@ class Picks {
   static Picks by_slice(const Structure& old, std::optional<Index> start, std::optional<Index> stop,
                         Index step);
   static Picks by_flags(const Structure& old, const View& flags);
-  // `ranks` are the innermost items of `nesting`. Without that, they serve every parent if
+  // `places` are the innermost items of `nesting`. Without that, they serve every parent if
   // `shared`, and else one parent each. `label` is how errors refer to the dim.
-  static Picks by_ranks(const Structure& old, const View& ranks, Structure::Pointer nesting,
+  static Picks by_index(const Structure& old, const View& places, Structure::Pointer nesting,
                         bool shared, const std::string& label);
   // Each parent's items from one source after the other.
   static Picks joined(const Sources& old);

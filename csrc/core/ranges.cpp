@@ -86,22 +86,22 @@ Ranges Ranges::of_coordinates(const Structure& structure, const std::vector<int>
 
   const FirstLeaf first_leaf(structure, dims.back());
   // One dim after the other, which keeps each loop short.
-  const auto locate = [&](const Index* ranks, const char* name) {
+  const auto locate = [&](const Index* places, const char* name) {
     Offsets items(count);
     std::fill_n(items.data(), count, 0);
-    for (Index k = 0; k < depth; ++k, ranks += count) {
+    for (Index k = 0; k < depth; ++k, places += count) {
       const Index* offsets = levels[k]->data();
       for (Index range = 0; range < count; ++range) {
         const Index start = offsets[items[range]], length = offsets[items[range] + 1] - start;
-        const Index rank = ranks[range];
+        const Index place = places[range];
         // Only the last coordinate is a bound, which may point past the last item.
-        if (rank < 0 || rank > length - (k + 1 < depth)) {
-          throw std::out_of_range(name + ("[" + to_string(k) + "] is ") + to_string(rank) +
+        if (place < 0 || place > length - (k + 1 < depth)) {
+          throw std::out_of_range(name + ("[" + to_string(k) + "] is ") + to_string(place) +
                                   " for range " + to_string(range) + ", but dim " +
                                   to_string(dims[k]) + " has " + to_string(length) +
                                   " items there");
         }
-        items[range] = start + rank;
+        items[range] = start + place;
       }
     }
     return items;

@@ -39,7 +39,7 @@ class Structure {
   Index width(int outer, int inner) const;
   // The same innermost dim inside an equal `outer`, to share that one's offsets.
   Pointer inside(Pointer outer) const;
-  // "[3][0][2]": the rank of an innermost item, and of each of its parents.
+  // "[3][0][2]": the place of an innermost item, and of each of its parents.
   std::string path(Index item) const;
 
   bool operator==(const Structure& other) const;

@@ -12,7 +12,7 @@ struct Block {
   const T* rows;
   Index count;
   Index range, length;  // Its range, and how many leaves that has.
-  Index rank;           // Of the first row, in the range.
+  Index place;          // Of the first row, in the range.
 
   Index stride;  // From one row to the next.
   Index ahead;   // In bytes, from these rows to those that are read a little later.
@@ -28,8 +28,8 @@ struct Block {
   const T* row(Index r, Width) const {
     return rows + r * (std::is_same_v<Width, Fixed<1>> ? 1 : stride);
   }
-  bool first() const { return rank == 0; }
-  bool last() const { return rank + count == length; }
+  bool first() const { return place == 0; }
+  bool last() const { return place + count == length; }
 };
 
 // `make()` gives each thread a reducer, with `add(block, out)` and `empty(range)`.

@@ -9,10 +9,12 @@ struct Finder {
 
   Width width;
   // One row per range, or null if only `scratch` is to hold them.
-  int32_t* all_ranks;
+  int32_t* all_places;
   Array<int32_t> scratch{width};
 
-  int32_t* ranks_of(Index range) { return all_ranks ? all_ranks + range * width : scratch.data(); }
+  int32_t* places_of(Index range) {
+    return all_places ? all_places + range * width : scratch.data();
+  }
 
   // A tie keeps the earlier value, and the first NaN stays.
   static bool beats(Value value, Value best) {
@@ -41,41 +43,41 @@ struct Finder {
     return std::min(first_nan < count ? first_nan : first, count - 1);
   }
 
-  void empty(Index range) { std::fill_n(ranks_of(range), Index(width), -1); }
+  void empty(Index range) { std::fill_n(places_of(range), Index(width), -1); }
 
   void add(const Block<T>& block, T* out) {
-    if (all_ranks && block.length > INT32_MAX) {
+    if (all_places && block.length > INT32_MAX) {
       throw std::overflow_error("max and min locate values among at most 2**31 - 1 leaves");
     }
-    int32_t* out_ranks = ranks_of(block.range);
+    int32_t* out_places = places_of(block.range);
     if (std::is_same_v<Width, Fixed<1>> && block.count > 16) {
       const int32_t at = search(block.rows, block.count);
       if (block.first() || beats(block.rows[at], *out))
-        *out = block.rows[at], *out_ranks = block.rank + at;
+        *out = block.rows[at], *out_places = block.place + at;
       return;
     }
     each_tile(width, [&](Index at, auto tile) {
       Value best[tile];
-      int32_t ranks[tile];
+      int32_t places[tile];
       const T* row = block.rows + at;
       if (block.first()) {
         block.prefetch(row, tile);
-        FOLDED_LANES(i, tile) best[i] = row[i], ranks[i] = 0;
+        FOLDED_LANES(i, tile) best[i] = row[i], places[i] = 0;
       } else {
-        FOLDED_LANES(i, tile) best[i] = out[at + i], ranks[i] = out_ranks[at + i];
+        FOLDED_LANES(i, tile) best[i] = out[at + i], places[i] = out_places[at + i];
       }
       for (Index r = block.first(); r < block.count; ++r) {
-        const int32_t rank = block.rank + r;
+        const int32_t place = block.place + r;
         row = block.row(r, width) + at;
         block.prefetch(row, tile);
         FOLDED_LANES(i, tile) {
           const Value value = row[i];
           const bool better = beats(value, best[i]);
           best[i] = better ? value : best[i];
-          ranks[i] = better ? rank : ranks[i];
+          places[i] = better ? place : places[i];
         }
       }
-      FOLDED_LANES(i, tile) store(out[at + i], best[i]), out_ranks[at + i] = ranks[i];
+      FOLDED_LANES(i, tile) store(out[at + i], best[i]), out_places[at + i] = places[i];
     });
   }
 };
@@ -83,13 +85,13 @@ struct Finder {
 }  // namespace
 
 std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling& pooling,
-                                                 bool largest, bool with_ranks) {
+                                                 bool largest, bool with_places) {
   pooling.ranges.require(pooling.source, pooling.target);
   const Shape features = data.features(pooling.source.shape());
   Tensor values(data.dtype, joined(pooling.target.shape(), features));
-  std::optional<Tensor> ranks;
-  if (with_ranks) ranks.emplace(dtype_of<int32_t>(), joined({pooling.ranges.count()}, features));
-  int32_t* all_ranks = ranks ? ranks->as<int32_t>() : nullptr;
+  std::optional<Tensor> places;
+  if (with_places) places.emplace(dtype_of<int32_t>(), joined({pooling.ranges.count()}, features));
+  int32_t* all_places = places ? places->as<int32_t>() : nullptr;
 
   with_real_type(data.dtype, [&](auto type) {
     using T = decltype(type);
@@ -97,12 +99,12 @@ std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling
       const auto find = [&](auto direction) {
         using Reducer = Finder<T, decltype(direction)::value, decltype(width)>;
         reduce_blocks<T, T>(data, pooling, width, values,
-                            [=] { return Reducer{width, all_ranks}; });
+                            [=] { return Reducer{width, all_places}; });
       };
       largest ? find(std::true_type{}) : find(std::false_type{});
     });
   });
-  return {std::move(values), std::move(ranks)};
+  return {std::move(values), std::move(places)};
 }
 
 }  // namespace folded

@@ -29,12 +29,12 @@ Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::stri
 std::vector<Tensor> unsplice(const View& grad, const Splicing& splicing);
 
 // For flat leaves sorted stably inside each range, feature by feature: the leaf that goes to each
-// place, and its rank in the range.
+// place, and the place that it had in the range.
 std::pair<Tensor, Tensor> sorting_order(const View& leaves, const Ranges& ranges, bool descending,
                                         int threads);
 
 // A linear map from leaves to ranges. `Weighted` takes one weight per member. `Chosen` takes, for
-// each range and feature, the int32 rank of the leaf to keep, or -1.
+// each range and feature, the int32 place of the leaf to keep, or -1.
 enum class Linear { Sum, Mean, Weighted, Chosen };
 
 // What the kernels over ranges work on: the leaves sit in `source`, and one row per range sits in
@@ -51,10 +51,10 @@ Tensor reduce(const View& data, const Pooling& pooling, Linear map, const View* 
 Tensor spread(const View& rows, const Pooling& pooling, Linear map, const View* coefficients);
 // Each member's dot product with the row of its range: the gradient of the weights.
 Tensor member_dots(const View& data, const View& rows, const Pooling& pooling);
-// The largest or smallest value of each range and, if asked, the rank of its first occurrence
+// The largest or smallest value of each range and, if asked, the place of its first occurrence
 // as (range, *features). NaN wins.
 std::pair<Tensor, std::optional<Tensor>> extreme(const View& data, const Pooling& pooling,
-                                                 bool largest, bool with_ranks);
+                                                 bool largest, bool with_places);
 
 // A formula of `formulas.h`, by name, on each range of a partition whose leaves are adjacent.
 Tensor per_row(const std::string& name, const std::vector<View>& inputs, const Pooling& pooling,

@@ -20,7 +20,7 @@ struct Summer {
   void empty(Index) {}
 
   void add(const Block<T>& block, Out* out) {
-    const Compute<T>* weight = kWeighted ? weights + members[block.range] + block.rank : nullptr;
+    const Compute<T>* weight = kWeighted ? weights + members[block.range] + block.place : nullptr;
     each_tile(width, [&](Index at, auto tile) {
       Partial sums[tile];
       const T* row = block.rows + at;
@@ -83,13 +83,13 @@ struct Summer {
 template <class T>
 struct Chooser {
   Index width;
-  const int32_t* ranks;
+  const int32_t* places;
 
   void empty(Index) {}
 
   void add(const Block<T>& block, T* out) const {
     for (Index i = 0; i < width; ++i) {
-      const Index row = ranks[block.range * width + i] - block.rank;
+      const Index row = places[block.range * width + i] - block.place;
       if (row >= 0 && row < block.count) {
         out[i] = block.row(row, width)[i];
       } else if (block.first()) {

@@ -34,11 +34,11 @@ struct Spreader {
   void send(const Sender<T>& sender, Index leaf, Index at, Tile tile, Use use) const {
     const T* row = sender.row + at;
     if constexpr (kMap == Linear::Chosen) {
-      const int32_t* ranks = static_cast<const int32_t*>(coefficients) + sender.range * width + at;
-      const int32_t rank = leaf - sender.begin;
+      const int32_t* places = static_cast<const int32_t*>(coefficients) + sender.range * width + at;
+      const int32_t place = leaf - sender.begin;
       FOLDED_LANES(i, tile) {
         const Value value = row[i];
-        use(i, ranks[i] == rank ? value : Value{0});
+        use(i, places[i] == place ? value : Value{0});
       }
     } else {
       Value scale = scale_of(sender);

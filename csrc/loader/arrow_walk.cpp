@@ -20,12 +20,12 @@ std::pair<Index, Index> ArrowWalk::items_of(const arrow::Type& type, const Data&
   return {first, last};
 }
 
-ArrowWalk::ArrowWalk(Walker& walker, py::handle rows, Walker::Place place)
+ArrowWalk::ArrowWalk(Walker& walker, py::handle rows, Walker::Stage stage)
     : walker_(walker),
       column_(walker.column()),
       object_(rows),
       rows_(rows.cast<const arrow::Rows&>()),
-      place_(place) {}
+      stage_(stage) {}
 
 // Calls `function(step, data, begin, end)` for the lists on the way to a run's leaves, and for
 // those leaves. It stops at rows of which only some values count.
@@ -34,7 +34,7 @@ void ArrowWalk::descend(arrow::Run run, Function&& function) const {
   auto [chunk, begin, end] = run;
   const Data* data = &rows_.table().chunk(chunk);
   const Step* step = route_.data();
-  for (; step != &route_.back() && step->position < 0 && !walker_.is_span(step->place); ++step) {
+  for (; step != &route_.back() && step->position < 0 && !walker_.is_span(step->stage); ++step) {
     if (step->type->form == Form::List) {
       function(*step, *data, begin, end);
       std::tie(begin, end) = items_of(*step->type, *data, begin, end);
@@ -51,24 +51,24 @@ void ArrowWalk::read() {
   if (!plan_route() || walker_.objects()) return read_in_python();
   prefetch();
   column_.observe(counts_as_);
-  column_.add_lists(place_.depth, rows_.size(), 1, true);
-  const Index sample = place_.depth == 0 && rows_.runs().size() >= 16 ? rows_.runs().size() / 8 : 0;
-  Index rank = 0, done = 0;
+  column_.add_lists(stage_.depth, rows_.size(), 1, true);
+  const Index sample = stage_.depth == 0 && rows_.runs().size() >= 16 ? rows_.runs().size() / 8 : 0;
+  Index place = 0, done = 0;
   for (const arrow::Run& run : rows_.runs()) {
     const Index before = column_.weight();
     try {
       visit(route_.data(), rows_.table().chunk(run.chunk), run.begin, run.end);
     } catch (Fault& fault) {
-      fault.inside(rank + at_ - run.begin);
+      fault.inside(place + at_ - run.begin);
       throw;
     }
-    rank += run.end - run.begin;
-    if (++done == sample) column_.expect_growth(1.2 * rows_.size() / rank);
+    place += run.end - run.begin;
+    if (++done == sample) column_.expect_growth(1.2 * rows_.size() / place);
     walker_.check_interrupt(run.end - run.begin + column_.weight() - before);
   }
   fix_depth();
-  column_.suggest(counts_as_, place_.depth + 1, shape_);
-  column_.expect_value(place_.depth + 1 + shape_.size());
+  column_.suggest(counts_as_, stage_.depth + 1, shape_);
+  column_.expect_value(stage_.depth + 1 + shape_.size());
 }
 
 double ArrowWalk::least_bytes() {
@@ -104,11 +104,11 @@ void ArrowWalk::prefetch() const {
 // Follows the field's keys through the type, and returns whether they lead to numbers.
 bool ArrowWalk::plan_route() {
   route_.reserve(8);
-  route_.push_back({&rows_.table().type(), place_.inner()});
+  route_.push_back({&rows_.table().type(), stage_.inner()});
   while (true) {
     Step& step = route_.back();
     const arrow::Type& type = *step.type;
-    Walker::Place next = step.place;
+    Walker::Stage next = step.stage;
     if (type.form == Form::List) {
       size_t ignored = next.step;
       step.position = walker_.position_at(next);
@@ -124,8 +124,8 @@ bool ArrowWalk::plan_route() {
       counts_as_ = kind == Kind::Bool    ? type.dtype
                    : kind == Kind::Float ? walker_.default_float_
                                          : dtype_of<int64_t>();
-      return is_readable(type) && walker_.at_leaves(step.place);
-    } else if (walker_.at_leaves(step.place)) {
+      return is_readable(type) && walker_.at_leaves(step.stage);
+    } else if (walker_.at_leaves(step.stage)) {
       return plan_pairs(step);
     } else if ((step.child = find_key(type, next.step)) < 0) {
       return false;
@@ -159,7 +159,7 @@ int ArrowWalk::find_key(const arrow::Type& record, size_t& step) const {
 // A struct of two numbers is one pair; a struct of two lists is a list of pairs.
 bool ArrowWalk::plan_pairs(Step& step) {
   const py::tuple& keys = walker_.field_.pair_keys;
-  const int lists = column_.dims() - step.place.depth;
+  const int lists = column_.dims() - step.stage.depth;
   if (keys.empty() || lists < 0 || lists > 1) return false;
   step.child = find(*step.type, keys[0]);
   step.ends = find(*step.type, keys[1]);
@@ -178,18 +178,18 @@ bool ArrowWalk::plan_pairs(Step& step) {
 // Objects have to be made anyway, so pyarrow makes them: those of one column.
 void ArrowWalk::read_in_python() {
   const Step &first = route_.front(), &last = route_.back();
-  const bool has_leaves = walker_.at_leaves(last.place);
+  const bool has_leaves = walker_.at_leaves(last.stage);
   const Form form = last.type->form;
   if (has_leaves && (form == Form::String || form == Form::Time || form == Form::Bytes)) {
     walker_.expect_objects();
   }
-  const bool by_key = first.type->form == Form::Struct && !walker_.at_leaves(first.place);
-  const py::object keys = by_key ? py::object(walker_.field_.keys[place_.step]) : py::none();
-  walker_.visit(object_.attr("in_python")(keys), place_);
+  const bool by_key = first.type->form == Form::Struct && !walker_.at_leaves(first.stage);
+  const py::object keys = by_key ? py::object(walker_.field_.keys[stage_.step]) : py::none();
+  walker_.visit(object_.attr("in_python")(keys), stage_);
   if (has_leaves) fix_depth();
 }
 
-void ArrowWalk::fix_depth() { column_.mark_dim(place_.depth + shape_.size()); }
+void ArrowWalk::fix_depth() { column_.mark_dim(stage_.depth + shape_.size()); }
 
 void ArrowWalk::visit(const Step* step, const Data& data, Index begin, Index end) {
   if (begin < 0 || end > data.length) throw damaged();
@@ -197,7 +197,7 @@ void ArrowWalk::visit(const Step* step, const Data& data, Index begin, Index end
     const Index null = arrow::next_null(data, begin, end);
     at_ = begin;
     if (null == begin) {
-      walker_.visit_missing(step->place, "is None");
+      walker_.visit_missing(step->stage, "is None");
       ++begin;
       continue;
     }
@@ -224,14 +224,14 @@ void ArrowWalk::visit(const Step* step, const Data& data, Index begin, Index end
 
 // The items of adjacent lists are adjacent, so they are read together.
 void ArrowWalk::visit_lists(const Step* step, const Data& lists, Index begin, Index end) {
-  const int depth = step->place.depth;
+  const int depth = step->stage.depth;
   const Data& items = *lists.children[0];
   const std::pair<Index, Index> inside = items_of(*step->type, lists, begin, end);
   // Lists of a fixed width need no buffer, so there can be any number of them.
   require_memory(end - begin);
   walker_.work_ += end - begin;
   step->type->with_offsets(lists, [&](auto offset) {
-    for (Index at = walker_.is_span(step->place) ? begin : end; at < end; ++at) {
+    for (Index at = walker_.is_span(step->stage) ? begin : end; at < end; ++at) {
       if (offset(at + 1) - offset(at) > 2) return visit_rows(step, lists, begin, end);
     }
     Level& level = column_.open_level(depth, true);
@@ -264,14 +264,14 @@ void ArrowWalk::visit_rows(const Step* step, const Data& rows, Index begin, Inde
     try {
       const auto [first, last] = items_of(*step->type, rows, row, row + 1);
       if (step->position >= last - first) {
-        walker_.visit_short_row(last - first, step->place);
+        walker_.visit_short_row(last - first, step->stage);
       } else if (step->position >= 0) {
         visit(step + 1, values, first + step->position, first + step->position + 1);
       } else {
         const Index bounds = std::min<Index>(last - first, 2);
-        column_.add_lists(step->place.depth, bounds, 1, true);
+        column_.add_lists(step->stage.depth, bounds, 1, true);
         for (Index at = first; at < first + bounds; ++at) {
-          at_rank(at - first, [&] { visit(step + 1, values, at, at + 1); });
+          at_place(at - first, [&] { visit(step + 1, values, at, at + 1); });
         }
       }
     } catch (const Fault&) {
@@ -282,13 +282,13 @@ void ArrowWalk::visit_rows(const Step* step, const Data& rows, Index begin, Inde
 }
 
 void ArrowWalk::visit_numbers(const Step& step, const Data& numbers, Index begin, Index end) {
-  column_.expect_value(step.place.depth);
+  column_.expect_value(step.stage.depth);
   const DType dtype = step.type->dtype;
   const auto* values = static_cast<const char*>(numbers.buffers[1]);
   if (dtype.kind != Kind::Bool) {
     values += (numbers.offset + begin) * dtype.size();
     // Arrow data inside a list may come from a stream, which could not be read again.
-    if (place_.depth == 0 && walker_.defer_memory(Piece::Form::Fixed, object_, values, dtype,
+    if (stage_.depth == 0 && walker_.defer_memory(Piece::Form::Fixed, object_, values, dtype,
                                                   end - begin, numbers.length - end))
       return;
     return add_values(values, dtype, begin, end - begin);
@@ -312,7 +312,7 @@ void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
   const arrow::Type* types[] = {&step.type->children[step.child], &step.type->children[step.ends]};
   const Data* data[] = {structs.children[step.child], structs.children[step.ends]};
   const Index at = structs.offset + item;
-  const Walker::Place inner = step.place.inner();
+  const Walker::Stage inner = step.stage.inner();
   try {
     if (types[0]->form != Form::List) {
       return visit_pair({{types[0], inner}, {types[1], inner}}, data, at, at);
@@ -325,14 +325,14 @@ void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
       counts[side] = last - first;
       nulls += arrow::next_null(*data[side], at, at + 1) == at;
     }
-    if (nulls == 2) return walker_.visit_missing(step.place, "is None");
+    if (nulls == 2) return walker_.visit_missing(step.stage, "is None");
     if (nulls == 1) throw Fault{"is one span, but a list is expected"};
-    walker_.open_pairs(counts[0], counts[1], step.place);
-    for (Index rank = 0; rank < counts[0]; ++rank) {
-      at_rank(rank, [&] {
+    walker_.open_pairs(counts[0], counts[1], step.stage);
+    for (Index place = 0; place < counts[0]; ++place) {
+      at_place(place, [&] {
         visit_pair(
             {{&types[0]->children[0], inner.inner()}, {&types[1]->children[0], inner.inner()}},
-            {data[0]->children[0], data[1]->children[0]}, starts[0] + rank, starts[1] + rank);
+            {data[0]->children[0], data[1]->children[0]}, starts[0] + place, starts[1] + place);
       });
     }
   } catch (const Fault&) {
@@ -343,16 +343,16 @@ void ArrowWalk::visit_pairs(const Step& step, const Data& structs, Index item) {
 
 void ArrowWalk::visit_pair(const Step (&steps)[2], const Data* const (&data)[2], Index begin,
                            Index end) {
-  const Walker::Place place{steps[0].place.depth - 1, steps[0].place.step};
+  const Walker::Stage stage{steps[0].stage.depth - 1, steps[0].stage.step};
   const auto is_null = [](const Data& bounds, Index at) {
     return at >= 0 && at < bounds.length && arrow::next_null(bounds, at, at + 1) == at;
   };
   if (is_null(*data[0], begin) && is_null(*data[1], end)) {
-    return walker_.visit_missing(place, "is None");
+    return walker_.visit_missing(stage, "is None");
   }
-  column_.add_lists(place.depth, 2, 1, true);
-  at_rank(0, [&] { visit(&steps[0], *data[0], begin, begin + 1); });
-  at_rank(1, [&] { visit(&steps[1], *data[1], end, end + 1); });
+  column_.add_lists(stage.depth, 2, 1, true);
+  at_place(0, [&] { visit(&steps[0], *data[0], begin, begin + 1); });
+  at_place(1, [&] { visit(&steps[1], *data[1], end, end + 1); });
 }
 
 }  // namespace folded

@@ -9,7 +9,7 @@ namespace folded {
 class ArrowWalk {
  public:
   // `rows` is a `foldedtensor.arrow.Rows`, which stands for a list at `place`.
-  ArrowWalk(Walker& walker, py::handle rows, Walker::Place place);
+  ArrowWalk(Walker& walker, py::handle rows, Walker::Stage stage);
   void read();
   // As `Walker::least_size`, from the offsets at the ends of each run.
   double least_bytes();
@@ -18,7 +18,7 @@ class ArrowWalk {
   // One type on the way from the rows to the field's leaves.
   struct Step {
     const arrow::Type* type;
-    Walker::Place place;
+    Walker::Stage stage;
     // The child that leads on; in a struct of spans, the begins and the ends.
     int child = 0, ends = -1;
     // What the path picks from a list that is a row, or -1.
@@ -58,7 +58,7 @@ class ArrowWalk {
   Column& column_;
   const py::handle object_;
   const arrow::Rows& rows_;
-  const Walker::Place place_;
+  const Walker::Stage stage_;
   std::vector<Step> route_;
   // What the leaves count as, and the sizes that the type gives to the lists around them.
   DType counts_as_{};

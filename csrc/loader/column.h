@@ -14,15 +14,15 @@ struct Fault {
   std::string text;
   std::string path = "";
 
-  void inside(Index rank) { path.insert(0, "[" + std::to_string(rank) + "]"); }
+  void inside(Index place) { path.insert(0, "[" + std::to_string(place) + "]"); }
 };
 
 template <class Visit>
-void at_rank(Index rank, Visit&& visit) {
+void at_place(Index place, Visit&& visit) {
   try {
     visit();
   } catch (Fault& fault) {
-    fault.inside(rank);
+    fault.inside(place);
     throw;
   }
 }

@@ -54,38 +54,38 @@ Index Walker::read_decoded(const PlainTask& task) {
                             : read_as<int64_t, int64_t>(column_, task, count_of);
 }
 
-bool Walker::visit_decoded(py::handle item, Place place) {
+bool Walker::visit_decoded(py::handle item, Stage stage) {
   PyObject* object = item.ptr();
   // NaN is how pandas writes a missing value of any type.
   if (PyFloat_Check(object) && std::isnan(PyFloat_AS_DOUBLE(object))) {
-    visit_missing(place, "is NaN");
+    visit_missing(stage, "is NaN");
     return true;
   }
-  if (is_plain_array(item)) return visit_decoded_array(item, place);
+  if (is_plain_array(item)) return visit_decoded_array(item, stage);
   if (clock_) {
     std::optional<Time> time;
     if (!read_time(item, time)) return false;
-    time ? add_time(*time, place) : visit_missing(place, "is NaT");
+    time ? add_time(*time, stage) : visit_missing(stage, "is NaT");
   } else if (PyUnicode_Check(object)) {
-    add_text(utf8_of(object, scratch_), place);
+    add_text(utf8_of(object, scratch_), stage);
   } else if (PyLong_Check(object) && !PyBool_Check(object)) {
     int overflow;
     const int64_t id = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (overflow) return false;
-    add_id(id, place);
+    add_id(id, stage);
   } else {
     // A missing value makes pandas turn a column of ids into floats.
     int64_t id;
     if (!PyFloat_Check(object) || convert_one(PyFloat_AS_DOUBLE(object), id, true) != Loss::None) {
       return false;
     }
-    add_id(id, place);
+    add_id(id, stage);
   }
   return true;
 }
 
 // Takes an array that is empty or holds only good times. Python makes a list of any other.
-bool Walker::visit_decoded_array(py::handle item, Place place) {
+bool Walker::visit_decoded_array(py::handle item, Stage stage) {
   const auto array = py::reinterpret_borrow<py::array>(item);
   const py::dtype dtype = array.dtype();
   Time time{};
@@ -106,14 +106,14 @@ bool Walker::visit_decoded_array(py::handle item, Place place) {
       if (time.ticks == kNaT || !clock_->count(time, counts[at])) return false;
     }
     const View view{reinterpret_cast<char*>(counts.data()), dtype_of<decltype(type)>(), shape};
-    if (open_array(view.dtype, shape, place.depth)) add_array(view);
+    if (open_array(view.dtype, shape, stage.depth)) add_array(view);
     return true;
   };
   return counts_fractions() ? add_counts(double{}) : add_counts(int64_t{});
 }
 
-void Walker::add_text(std::string_view text, Place place) {
-  column_.expect_value(place.depth);
+void Walker::add_text(std::string_view text, Stage stage) {
+  column_.expect_value(stage.depth);
   int64_t id;
   if (field_.vocabulary->find(text, id)) return add_decoded(id);
   const auto word =
@@ -124,19 +124,19 @@ void Walker::add_text(std::string_view text, Place place) {
               "such strings"};
 }
 
-void Walker::add_id(int64_t id, Place place) {
+void Walker::add_id(int64_t id, Stage stage) {
   const bool accepted = field_.vocabulary->accepts(id);
   if (!accepted && id == Vocabulary::kUnlabelled) {
-    return visit_missing(place, "is -1, which stands for no label");
+    return visit_missing(stage, "is -1, which stands for no label");
   }
-  column_.expect_value(place.depth);
+  column_.expect_value(stage.depth);
   if (accepted) return add_decoded(id);
   throw Fault{"is " + std::to_string(id) +
               ", which is not an id of the vocabulary: " + field_.vocabulary->describe_ids()};
 }
 
-void Walker::add_time(const Time& time, Place place) {
-  column_.expect_value(place.depth);
+void Walker::add_time(const Time& time, Stage stage) {
+  column_.expect_value(stage.depth);
   const auto add = [&](auto count) {
     if (!clock_->count(time, count)) throw Fault{clock_->explain(time)};
     add_decoded(count);

@@ -168,7 +168,7 @@ void Walker::visit_big_int(py::handle item) {
   throw Fault{"is " + explain(describe(item), loss, *column_.dtype())};
 }
 
-bool Walker::visit_numpy(py::handle item, Place place) {
+bool Walker::visit_numpy(py::handle item, Stage stage) {
   const ArrayTypes& types = array_types();
   const py::handle type = py::type::handle_of(item);
   if (type.is(types.array)) {
@@ -180,12 +180,12 @@ bool Walker::visit_numpy(py::handle item, Place place) {
       // Copying lets other code run, so only the copy's shape and dtype can be relied on.
       require_memory(array.nbytes());
       check_interrupt(array.nbytes());
-      return visit_numpy(array.attr("copy")(), place);
+      return visit_numpy(array.attr("copy")(), stage);
     }
     const View view{static_cast<char*>(const_cast<void*>(array.data())),
                     *dtype,
                     {array.shape(), array.shape() + array.ndim()}};
-    if (open_array(view.dtype, view.shape, place.depth) &&
+    if (open_array(view.dtype, view.shape, stage.depth) &&
         !defer_memory(Piece::Form::Array, array, view.data, view.dtype, array.size())) {
       add_array(view, array);
     }
@@ -204,13 +204,13 @@ bool Walker::visit_numpy(py::handle item, Place place) {
   char value[sizeof(std::complex<double>)] = {};
   std::memcpy(value, buffer.buf, std::min<size_t>(buffer.len, sizeof value));
   PyBuffer_Release(&buffer);
-  open_array(scalar_dtype_, {}, place.depth);
+  open_array(scalar_dtype_, {}, stage.depth);
   add_array({value, scalar_dtype_, {}}, item);
   return true;
 }
 
 // A tensor that has no graph and needs no copy is read without a call of Python.
-bool Walker::visit_plain_tensor(py::handle item, Place place) {
+bool Walker::visit_plain_tensor(py::handle item, Stage stage) {
   const ArrayTypes& types = array_types();
   if (!py::type::handle_of(item).is(types.tensor) ||
       py::getattr(item, types.requires_grad).ptr() == Py_True ||
@@ -229,7 +229,7 @@ bool Walker::visit_plain_tensor(py::handle item, Place place) {
   if (capsule.is_none()) return false;
   View view = strided_view_of(capsule);
   with_type(view.dtype, [](auto) {});
-  if (!open_array(view.dtype, view.shape, place.depth)) return true;
+  if (!open_array(view.dtype, view.shape, stage.depth)) return true;
   if (view.strides.empty() &&
       defer_memory(Piece::Form::Tensor, item, view.data, view.dtype, product(view.shape))) {
     return true;
@@ -246,10 +246,10 @@ bool Walker::visit_plain_tensor(py::handle item, Place place) {
 
 // `adapted` is (capsule, tensor, live). A live tensor is joined in by torch afterwards; its values
 // are read here only to check them.
-void Walker::visit_tensor(const py::tuple& adapted, Place place) {
+void Walker::visit_tensor(const py::tuple& adapted, Stage stage) {
   const View view = view_of(adapted[0]);
   with_type(view.dtype, [](auto) {});
-  const bool has_values = open_array(view.dtype, view.shape, place.depth);
+  const bool has_values = open_array(view.dtype, view.shape, stage.depth);
   const Index start = column_.size();
   if (has_values) add_array(view, adapted[1]);
   // Last, since making a tuple may run a finalizer that resizes the tensor.

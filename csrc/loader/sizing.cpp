@@ -42,65 +42,65 @@ void Walker::require_padding_to_fit() const {
   if (bytes > machine_memory()) padded_.attr("refuse")(widths);
 }
 
-Walker::Size Walker::least_size(py::handle item, Place place, Sizes& shared) {
-  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr()) || place.depth >= kMaxDims ||
-      (at_leaves(place) && place.depth == column_.leaf_depth())) {
+Walker::Size Walker::least_size(py::handle item, Stage stage, Sizes& shared) {
+  if (PyLong_Check(item.ptr()) || PyFloat_Check(item.ptr()) || stage.depth >= kMaxDims ||
+      (at_leaves(stage) && stage.depth == column_.leaf_depth())) {
     return {double(value_bytes())};
   }
-  if (item.is_none()) return {affordable(column_.values_per_item(place.depth) * value_bytes())};
+  if (item.is_none()) return {affordable(column_.values_per_item(stage.depth) * value_bytes())};
   // One reference is its parent's, and one the caller's.
   const bool is_shared = Py_REFCNT(item.ptr()) > 2;
-  const auto key = std::tuple(item.ptr(), place.depth, place.step);
+  const auto key = std::tuple(item.ptr(), stage.depth, stage.step);
   if (const auto known = is_shared ? shared.find(key) : shared.end(); known != shared.end()) {
     return known->second.size;
   }
-  const Size size = measure(item, place, shared);
+  const Size size = measure(item, stage, shared);
   affordable(size.bytes);
-  widths_[place.depth] = std::max(widths_[place.depth], size.items);
+  widths_[stage.depth] = std::max(widths_[stage.depth], size.items);
   if (is_shared) shared[key] = {py::reinterpret_borrow<py::object>(item), size};
   return size;
 }
 
-Walker::Size Walker::measure(py::handle item, Place place, Sizes& shared) {
-  const bool is_row = place.depth + 1 == column_.leaf_depth();
+Walker::Size Walker::measure(py::handle item, Stage stage, Sizes& shared) {
+  const bool is_row = stage.depth + 1 == column_.leaf_depth();
   const auto of_length = [&](double bytes) {
     const Index length = PyObject_Size(item.ptr());
     if (length < 0) PyErr_Clear();
-    return Size{bytes, has_axis(place.depth) ? std::max<double>(length, 0) : 0};
+    return Size{bytes, has_axis(stage.depth) ? std::max<double>(length, 0) : 0};
   };
-  if (const Index position = position_at(place); folded::is_row(item.ptr(), position)) {
+  if (const Index position = position_at(stage); folded::is_row(item.ptr(), position)) {
     const auto value = py::reinterpret_borrow<py::object>(pick(item.ptr(), position));
-    return least_size(value ? value.ptr() : Py_None, {place.depth, place.step + 1}, shared);
+    return least_size(value ? value.ptr() : Py_None, {stage.depth, stage.step + 1}, shared);
   }
-  if (is_span(place)) return {2.0 * value_bytes(), 2};
+  if (is_span(stage)) return {2.0 * value_bytes(), 2};
   if (is_list_or_tuple(item.ptr())) {
     Size size = of_length(sizeof(Index));
     if (is_row) return {size.bytes + double(Py_SIZE(item.ptr())) * value_bytes(), size.items};
-    for (Index rank = 0; rank < Py_SIZE(item.ptr()); ++rank) {
+    for (Index place = 0; place < Py_SIZE(item.ptr()); ++place) {
       const auto inner =
-          py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(item.ptr(), rank));
-      const Size own = least_size(inner, place.inner(), shared);
+          py::reinterpret_borrow<py::object>(PySequence_Fast_GET_ITEM(item.ptr(), place));
+      const Size own = least_size(inner, stage.inner(), shared);
       size.bytes = affordable(size.bytes + own.bytes);
-      if (!has_axis(place.depth)) size.items += own.items;
+      if (!has_axis(stage.depth)) size.items += own.items;
     }
     return size;
   }
-  if (PyDict_CheckExact(item.ptr())) return measure_record(item, place, shared);
+  if (PyDict_CheckExact(item.ptr())) return measure_record(item, stage, shared);
   try {
     if (py::isinstance<arrow::Rows>(item)) {
-      return of_length(ArrowWalk(*this, item, place).least_bytes());
+      return of_length(ArrowWalk(*this, item, stage).least_bytes());
     }
-    if (at_leaves(place) && is_numeric_array(item)) {
+    if (at_leaves(stage) && is_numeric_array(item)) {
       // The first axis of a folded tensor need not be its outermost dim.
       return py::hasattr(item, "lengths") ? Size{measure_array(item)}
                                           : of_length(measure_array(item));
     }
     const double claimed = affordable(double(claimed_size(item)) * value_bytes());
-    if (at_leaves(place) && (is_row || PyRange_Check(item.ptr()))) return of_length(claimed);
-    const py::object adapted = adapt(item, place);
+    if (at_leaves(stage) && (is_row || PyRange_Check(item.ptr()))) return of_length(claimed);
+    const py::object adapted = adapt(item, stage);
     if (is_list_or_tuple(adapted.ptr()) || PyDict_CheckExact(adapted.ptr()) ||
         py::isinstance<arrow::Rows>(adapted)) {
-      return measure(adapted, place, shared);
+      return measure(adapted, stage, shared);
     }
     return {is_numeric_array(adapted) ? measure_array(adapted) : 0};
   } catch (const Fault&) {
@@ -115,16 +115,16 @@ double Walker::measure_array(py::handle array) const {
   return values * (column_.dtype() ? value_bytes() : array.attr("itemsize").cast<Index>());
 }
 
-Walker::Size Walker::measure_record(py::handle record, Place place, Sizes& shared) {
-  if (!at_leaves(place)) {
-    const py::object value = follow_key(record, place.step);
-    return least_size(value ? value.ptr() : Py_None, place, shared);
+Walker::Size Walker::measure_record(py::handle record, Stage stage, Sizes& shared) {
+  if (!at_leaves(stage)) {
+    const py::object value = follow_key(record, stage.step);
+    return least_size(value ? value.ptr() : Py_None, stage, shared);
   }
   double bytes = 0;
   for (py::handle key : field_.pair_keys) {
     const py::object bounds = lookup(record, key);
     // Bounds are lists or numbers; a dict could hold itself without getting any deeper.
-    if (bounds && is_list_or_tuple(bounds.ptr())) bytes += least_size(bounds, place, shared).bytes;
+    if (bounds && is_list_or_tuple(bounds.ptr())) bytes += least_size(bounds, stage, shared).bytes;
   }
   return {std::max<double>(bytes, 2 * value_bytes())};
 }

@@ -53,37 +53,37 @@ class Walker {
   friend class ArrowWalk;
 
   // Where the walk is: how many lists it has entered, and how many of the keys it has used.
-  struct Place {
+  struct Stage {
     int depth;
     size_t step;
-    Place inner() const { return {depth + 1, step}; }
+    Stage inner() const { return {depth + 1, step}; }
   };
 
-  void visit(py::handle item, Place place);
-  bool visit_builtin(py::handle item, Place place);
-  void visit_other(py::handle item, Place place);
-  bool has_long_spans(py::handle item, Place place) const;
-  py::object adapt(py::handle item, Place place) const;
+  void visit(py::handle item, Stage stage);
+  bool visit_builtin(py::handle item, Stage stage);
+  void visit_other(py::handle item, Stage stage);
+  bool has_long_spans(py::handle item, Stage stage) const;
+  py::object adapt(py::handle item, Stage stage) const;
   void require_same_labels(py::handle item);
-  void visit_list(py::handle list, Place place);
-  void visit_items(py::handle list, Index rank, Index stop, Place place);
-  bool visit_row(py::handle row, Place place);
-  void visit_short_row(Index length, Place place);
-  Index read_plain(py::handle list, Index start, Index count, Place place);
-  void visit_record(py::handle record, Place place);
-  void visit_pairs(py::handle begins, py::handle ends, Place place);
-  void open_pairs(Index begins, Index ends, Place place);
-  void visit_missing(Place place, const std::string& found);
+  void visit_list(py::handle list, Stage stage);
+  void visit_items(py::handle list, Index place, Index stop, Stage stage);
+  bool visit_row(py::handle row, Stage stage);
+  void visit_short_row(Index length, Stage stage);
+  Index read_plain(py::handle list, Index start, Index count, Stage stage);
+  void visit_record(py::handle record, Stage stage);
+  void visit_pairs(py::handle begins, py::handle ends, Stage stage);
+  void open_pairs(Index begins, Index ends, Stage stage);
+  void visit_missing(Stage stage, const std::string& found);
   void fill_missing(int depth);
   void visit_object(py::handle item);
   void expect_objects() const;
-  void visit_non_number(py::handle item, Place place);
+  void visit_non_number(py::handle item, Stage stage);
 
   bool visit_number(py::handle item, int depth);
   void visit_big_int(py::handle item);
-  bool visit_numpy(py::handle item, Place place);
-  bool visit_plain_tensor(py::handle item, Place place);
-  void visit_tensor(const py::tuple& adapted, Place place);
+  bool visit_numpy(py::handle item, Stage stage);
+  bool visit_plain_tensor(py::handle item, Stage stage);
+  void visit_tensor(const py::tuple& adapted, Stage stage);
   bool open_array(DType dtype, const Shape& shape, int depth);
   // A fault shows the value as `original` has it, if there is one.
   void add_array(const View& array, py::handle original = {});
@@ -91,11 +91,11 @@ class Walker {
   void add_number(T value, DType counts_as, py::handle original);
 
   Index read_decoded(const PlainTask& task);
-  bool visit_decoded(py::handle item, Place place);
-  bool visit_decoded_array(py::handle item, Place place);
-  void add_text(std::string_view text, Place place);
-  void add_id(int64_t id, Place place);
-  void add_time(const Time& time, Place place);
+  bool visit_decoded(py::handle item, Stage stage);
+  bool visit_decoded_array(py::handle item, Stage stage);
+  void add_text(std::string_view text, Stage stage);
+  void add_id(int64_t id, Stage stage);
+  void add_time(const Time& time, Stage stage);
   template <class T>
   void add_decoded(T value) {
     add_array({reinterpret_cast<char*>(&value), dtype_of<T>(), {}});
@@ -114,15 +114,15 @@ class Walker {
                     Index spare = 0);
 
   // The position that the path picks from a list here, or -1. Lists outside the leaves are dims.
-  Index position_at(Place place) const {
-    return at_leaves(place) || place.depth != column_.dims() ? -1 : field_.positions[place.step];
+  Index position_at(Stage stage) const {
+    return at_leaves(stage) || stage.depth != column_.dims() ? -1 : field_.positions[stage.step];
   }
   // Whether a list here is a span, of which only the first two values count.
-  bool is_span(Place place) const {
-    return at_leaves(place) && place.depth == column_.dims() && !field_.pair_keys.empty();
+  bool is_span(Stage stage) const {
+    return at_leaves(stage) && stage.depth == column_.dims() && !field_.pair_keys.empty();
   }
 
-  bool at_leaves(Place place) const { return place.step == steps_; }
+  bool at_leaves(Stage stage) const { return stage.step == steps_; }
   // The value under the next keys of the path, and the step after those keys; null if absent.
   py::object follow_key(py::handle record, size_t& step) const;
 
@@ -145,12 +145,12 @@ class Walker {
   };
   using Sizes = std::map<std::tuple<PyObject*, int, size_t>, Measured>;
   // About what the column needs for `item`, at the least. Refuses more than the machine has.
-  Size least_size(py::handle item, Place place, Sizes& shared);
-  Size measure(py::handle item, Place place, Sizes& shared);
+  Size least_size(py::handle item, Stage stage, Sizes& shared);
+  Size measure(py::handle item, Stage stage, Sizes& shared);
   bool has_axis(int depth) const { return axes_ >> depth & 1; }
   void require_padding_to_fit() const;
   double measure_array(py::handle array) const;
-  Size measure_record(py::handle record, Place place, Sizes& shared);
+  Size measure_record(py::handle record, Stage stage, Sizes& shared);
   Index value_bytes() const;
   static double affordable(double bytes);
 

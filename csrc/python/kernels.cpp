@@ -126,9 +126,9 @@ void bind_kernels(py::module_& module) {
   module.def("sorting_order",
              [](py::handle leaves, const Ranges& ranges, bool descending, int threads) {
                const View view = view_of(leaves);
-               auto [order, ranks] =
+               auto [order, places] =
                    without_gil([&] { return sorting_order(view, ranges, descending, threads); });
-               return py::make_tuple(to_capsule(std::move(order)), to_capsule(std::move(ranks)));
+               return py::make_tuple(to_capsule(std::move(order)), to_capsule(std::move(places)));
              });
 
   py::enum_<Linear>(module, "Linear")
@@ -155,13 +155,13 @@ void bind_kernels(py::module_& module) {
   });
 
   module.def("extreme",
-             [](py::handle data, py::tuple plan, bool largest, bool with_ranks, int threads) {
-               auto [values, ranks] = over_ranges(strided_view_of(data), plan, threads,
-                                                  [&](const View& view, const Pooling& on) {
-                                                    return extreme(view, on, largest, with_ranks);
-                                                  });
+             [](py::handle data, py::tuple plan, bool largest, bool with_places, int threads) {
+               auto [values, places] = over_ranges(strided_view_of(data), plan, threads,
+                                                   [&](const View& view, const Pooling& on) {
+                                                     return extreme(view, on, largest, with_places);
+                                                   });
                return py::make_tuple(to_capsule(std::move(values)),
-                                     ranks ? to_capsule(std::move(*ranks)) : py::none());
+                                     places ? to_capsule(std::move(*places)) : py::none());
              });
 }
 

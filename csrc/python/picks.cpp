@@ -21,10 +21,10 @@ void bind_picks(py::module_& module) {
       .def_static("by_flags", [](const Structure& old,
                                  py::handle flags) { return Picks::by_flags(old, view_of(flags)); })
       .def_static(
-          "by_ranks",
-          [](const Structure& old, py::handle ranks, std::optional<Structure::Pointer> nesting,
+          "by_index",
+          [](const Structure& old, py::handle places, std::optional<Structure::Pointer> nesting,
              bool shared, const std::string& label) {
-            return Picks::by_ranks(old, view_of(ranks), nesting.value_or(nullptr), shared, label);
+            return Picks::by_index(old, view_of(places), nesting.value_or(nullptr), shared, label);
           })
       .def_static(
           "by_places",

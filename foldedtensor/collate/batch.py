@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .._torch import parse_to, pytree
 from ..layout.dims import Dim, as_dims
+from ..loading.collector import collector_paused
 from ..models.plain import to_tensors
 from ..stored import VERSION, check_version, require
 from ..tensor.folded import FoldedTensor
-from ..text.raw import _collector_paused
 from .moving import moved_together
 from .selecting import filtered, sliced
 from .trainers import guard_against_cuts
@@ -60,7 +60,7 @@ class Batch(dict[Any, Any]):
         >>> batch.unbind()
         [{'ents': [{'label': 3}, {'label': 4}]}, {'ents': []}]
         """
-        with _collector_paused():
+        with collector_paused():
             return unbind(self)
 
     def to(self, *args: Any, **kwargs: Any) -> Batch:
@@ -81,11 +81,11 @@ class Batch(dict[Any, Any]):
                 return moved[id(tensor)]
             return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking)
 
-        return self._map(move)
+        return _mapped(self, move)
 
     def pin_memory(self) -> Batch:
         """Pins every tensor. `DataLoader(pin_memory=True)` calls it."""
-        return self._map(lambda tensor: tensor.pin_memory())
+        return _mapped(self, lambda tensor: tensor.pin_memory())
 
     def to_tensors(self) -> dict[str, Tensor]:
         """The plain tensors that a program from `export` takes.
@@ -99,14 +99,6 @@ class Batch(dict[Any, Any]):
         {'ids': tensor([1, 2, 3]), 'lengths:doc.word': tensor([2, 1])}
         """
         return to_tensors(self)
-
-    def _map(self, function: Callable[[Tensor], Tensor]) -> Batch:
-        def apply(value: Any) -> Any:
-            if isinstance(value, dict):
-                return type(value)({key: apply(item) for key, item in value.items()})
-            return function(value) if isinstance(value, Tensor) else value
-
-        return apply(self)
 
     def refold(
         self, *dims: Dim | Iterable[Dim], fields: Iterable[Any] | None = None, **padding: Any
@@ -152,6 +144,12 @@ class Batch(dict[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_batch, (VERSION, dict(self))
+
+
+def _mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, dict):
+        return type(value)({key: _mapped(item, function) for key, item in value.items()})
+    return function(value) if isinstance(value, Tensor) else value
 
 
 def _has(tensor: FoldedTensor, dim: Dim) -> bool:

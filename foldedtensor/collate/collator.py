@@ -215,14 +215,14 @@ class Collator:
 
     def _collate_tuples(self, samples: list[Any]) -> tuple[Any, ...]:
         first = samples[0]
-        for rank, sample in enumerate(samples):
+        for place, sample in enumerate(samples):
             if not isinstance(sample, tuple) or len(sample) != len(first):
                 raise ValueError(
-                    f"samples[{rank}] is not a tuple of {len(first)} fields, as samples[0] is; "
+                    f"samples[{place}] is not a tuple of {len(first)} fields, as samples[0] is; "
                     "a sample that is one row of numbers should be a list"
                 )
             if getattr(sample, "_fields", None) != getattr(first, "_fields", None):
-                raise ValueError(f"samples[{rank}] does not name its fields as samples[0] does")
+                raise ValueError(f"samples[{place}] does not name its fields as samples[0] does")
         keys = getattr(first, "_fields", range(len(first)))
         columns: dict[Any, Any] = dict(zip(keys, zip(*samples, strict=True), strict=True))
         if self._plan is not None:

@@ -17,7 +17,7 @@ from .batch import Batch
 from .columns import Column
 from .fields import Field
 from .lists import named
-from .narrow import Narrowing, Part
+from .narrow import INDICES, Narrowing, Part
 from .pointers import checked_pointers, counted_layout, link_pointers
 from .sharing import Sharing
 from .truncate import Cuts, apply_cuts, require_one_parent
@@ -37,6 +37,11 @@ class Plan:
         self.sharing, self.links = Sharing(columns), link_pointers(columns)
         self.readings = [_reading(column, bool(cuts)) for column in columns]
         self.traits = [Traits(c.pad_value) if c.pad_value else NO_TRAITS for c in columns]
+        for link in self.links:
+            if link.kind == INDICES:
+                self.traits[link.pointers] = Traits(
+                    columns[link.pointers].pad_value or 0, is_index=True
+                )
         self.shaped = [at for at, c in enumerate(columns) if c.features is not None]
 
     def __call__(self, samples: Any) -> Batch:

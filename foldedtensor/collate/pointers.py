@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import span_ranges
+from ..kernels.spans import SpanBounds
 from ..layout.dtypes import OBJECTS
 from ..layout.layout import FoldedTensorLayout as Layout
 from ..layout.structure import Structure
@@ -18,7 +19,6 @@ from ..loading.adapt import as_record
 from ..loading.loader import UNSET, as_tensor, load, reader
 from ..ops.origin import shared_names
 from ..ops.overlaps import overlapped_items
-from ..ops.spans import SpanBounds
 from .columns import ABSENT, Column, path_of
 from .fields import Field, Index
 from .narrow import INDICES, SPANS, Link, first_targets

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._torch import never_compiled_alone
+from ..kernels import leave_graph
 from ..layout.devices import as_torch, send
 from ..layout.dims import Names
 from ..layout.dtypes import OBJECTS
@@ -28,7 +30,9 @@ RESTORATION = "restoration_indices"
 """The key under which `SortByLength` stores the way back to the first order."""
 
 
+@never_compiled_alone
 def sliced(batch: dict[Any, Any], given: Mapping[Any, Any]) -> Any:
+    leave_graph("slicing a batch")
     cuts = check_cuts(given, "batch")
     opened = _Opened(batch, dims_of(cuts), "the slice")
     require_one_parent([part.names for part in opened.fields.values()], cuts, "the slice")
@@ -36,7 +40,9 @@ def sliced(batch: dict[Any, Any], given: Mapping[Any, Any]) -> Any:
     return opened.closed(batch)
 
 
+@never_compiled_alone
 def filtered(batch: dict[Any, Any], keep: Any) -> Any:
+    leave_graph("Batch.filter")
     flags = leaves_of(*parts(keep)[:2]) if isinstance(keep, Carrier) else as_torch(keep)
     if flags.ndim != 1 or (flags.dtype is not torch.bool and len(flags)):
         raise ValueError(
@@ -176,12 +182,13 @@ def _has_inner_rows(items: Any) -> bool:
 
 def _link(tensor: Carrier, origin: Layout, at: int) -> Link:
     """The part of the tensor has the number `at`, and that of its origin the next one."""
-    layout, pad = tensor._layout, tensor._traits.pad_value
+    layout, traits = tensor._layout, tensor._traits
     own, names, over = layout.full_names or (), origin.full_names or (), len(origin) - 1
     shared = shared_names(own, names, over)
     parents = (names.index(shared[-1]), own.index(shared[-1])) if shared else (ROOT, ROOT)
-    # An Index pads with a negative number, which tells a pair of indices from a span.
-    if not isinstance(pad, complex) and pad < 0:
-        return Link(at, at + 1, over, *parents, INDICES, int(pad))
-    kind = SPANS if layout.features_of(tensor) == (2,) else None
-    return Link(at, at + 1, over, *parents, kind, UNSET)
+    # Numbers that come from arithmetic may be widths or distances, and so have no kind.
+    if traits.is_index and not traits.is_unsure:
+        pad = traits.pad_value.real
+        return Link(at, at + 1, over, *parents, INDICES, int(pad) if pad < 0 else -1)
+    is_spans = layout.features_of(tensor) == (2,) and not traits.is_unsure
+    return Link(at, at + 1, over, *parents, SPANS if is_spans else None, UNSET)

@@ -199,7 +199,8 @@ class Unread:
 
 def as_tensor(values: Any) -> Tensor:
     if type(values) is Unread:
-        return lay_out(values, Layout(values.structure, (values.structure.depth - 1,)), 0)
+        written = values.write(Layout(values.structure, (values.structure.depth - 1,)), 0)
+        values = values.read() if written is None else written
     return values if type(values) is Tensor else from_dlpack(values)
 
 

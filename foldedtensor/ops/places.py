@@ -64,7 +64,7 @@ def check_places(layout: Layout, dim: int, index: Tensor, own: Layout | None) ->
 def by_index(layout: Layout, places: Places) -> Selection:
     """It waits for places that are on another device."""
     old, nesting = layout.structure.up_to(places.dim), places.nesting
-    picks = _C.Picks.by_ranks(
+    picks = _C.Picks.by_index(
         old.core,
         for_planning(places.values),
         None if nesting is None else nesting.core,

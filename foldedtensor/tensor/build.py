@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._torch import never_compiled_alone
+from ..kernels import leave_graph
 from ..layout.dims import Dim, Names, as_dims, check_data_dims, check_names
 from ..layout.dtypes import INFERRED, check_dtype
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -28,6 +30,7 @@ from .folded import FoldedTensor
 _DATA = reader("data")
 
 
+@never_compiled_alone
 def as_folded_tensor(
     data: Any,
     data_dims: Iterable[Dim] | None = None,
@@ -70,11 +73,15 @@ def as_folded_tensor(
             data._layout.full_names if full_names is None and lengths is None else full_names
         )
     if pad_value is not None:
-        traits = Traits(check_pad_value(pad_value), traits.counted_in)
+        traits = traits.padding_with(check_pad_value(pad_value))
     if mask is not None:
         if lengths is not None:
             raise ValueError("give lengths or mask, not both")
-        data, lengths = _with_mask(data, mask, data_dims, dtype, missing)
+        leave_graph("as_folded_tensor")
+        if not isinstance(data, Tensor) or data.is_nested:
+            data = as_folded_tensor(data, dtype=dtype, missing=missing)
+        mask = mask if isinstance(mask, Tensor) else as_folded_tensor(mask)
+        data, lengths = _with_mask(data, mask, data_dims)
     if lengths is not None:
         layout = Layout.of(lengths, data_dims, full_names)
         result = _with_layout(data, layout, dtype, traits, missing)
@@ -97,14 +104,8 @@ def as_folded_tensor(
     return result if device is None else result.to(device)  # type: ignore[return-value]
 
 
-def _with_mask(
-    data: Any, mask: Any, data_dims: Any, dtype: Any, missing: Any
-) -> tuple[Tensor, Layout]:
+def _with_mask(data: Tensor, mask: Tensor, data_dims: Any) -> tuple[Tensor, Layout]:
     """The padded data as a plain tensor, and the layout that the mask gives it."""
-    if not isinstance(data, Tensor) or data.is_nested:
-        data = as_folded_tensor(data, dtype=dtype, missing=missing)
-    if not isinstance(mask, Tensor):
-        mask = as_folded_tensor(mask)
     data, mask = [parts(x)[0] if isinstance(x, Carrier) else x for x in (data, mask)]
     if not mask.ndim or mask.shape != data.shape[: mask.ndim]:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -141,6 +142,17 @@ def keep_on_host(moved: Carrier, original: Carrier) -> None:
             copy = HostCopy(leaves_of(*parts(original)[:2]))
         if copy is not None:
             moved._host_copy = copy, edits_of(moved)
+
+
+def copied_with_host(original: Carrier, copy: Callable[[], Any]) -> Any:
+    """Makes a copy of spans or indices, perhaps on another device, for which the host keeps one."""
+    if is_dynamo_compiling():
+        return copy()
+    with for_training():  # Torch does not count the edits of a tensor made in inference mode.
+        result = copy()
+    if result is not original and isinstance(result, Carrier):
+        keep_on_host(result, original)
+    return result
 
 
 def parts_for_planning(tensor: Carrier) -> Parts:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any
@@ -15,24 +12,13 @@ import torch
 from numpy.typing import NDArray
 
 from ..layout.structure import Integers, Structure
-from ..loading import loader  # By module, for the same reason as in `tokenize`.
+from ..loading.collector import collector_paused
+from ..loading.loader import as_tensor, dtype_code, load, reader
 from .empty import Leafless
 from .tokenize import nested_strings, settings_kept, special_ids, spelt_out
 
-_ENCODED = loader.reader("encodings", missing=-1)
+_ENCODED = reader("encodings", missing=-1)
 _FIRST_MARK, _LAST_SPACE = 0x300, 0x3000
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A list for each word would set off full collections, which take longer than tokenizing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def tokenize_text(
@@ -68,7 +54,7 @@ def tokenize_text(
         finds_words = len(set(backend.encode("a b c", add_special_tokens=False).word_ids)) > 1
 
     specials = special_ids(tokenizer) if split_special_tokens else set()
-    with _collector_paused():
+    with collector_paused():
         rows = [encoding.ids for encoding in encodings]
         ids, pieces = list(chain.from_iterable(rows)), _integers(rows)[1]
         edges, offsets = _words(encodings, pieces, characters, by_piece, finds_words)
@@ -115,8 +101,8 @@ def _words(
 
 
 def _integers(rows: Any) -> tuple[Integers, Structure]:
-    values, structure = loader.load(list(rows), _ENCODED, 2, loader.dtype_code(torch.int64))
-    return loader.as_tensor(values).numpy(), structure
+    values, structure = load(list(rows), _ENCODED, 2, dtype_code(torch.int64))
+    return as_tensor(values).numpy(), structure
 
 
 @cache

@@ -8,10 +8,8 @@ from typing import Any
 
 from ..layout.dtypes import OBJECTS
 from ..layout.structure import Structure
-
-# By module: to hash a mapped function, `datasets` follows the functions that it names, and
-# gives up its cache if two of those call each other.
-from ..loading import loader, nesting
+from ..loading.loader import load, reader
+from ..loading.nesting import depth_of
 
 
 def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
@@ -31,8 +29,8 @@ def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
 
 
 def nested_strings(nested: Any, noun: str) -> tuple[list[str], Structure]:
-    depth = max(nesting.depth_of(nested), 1)
-    flat, structure = loader.load(nested, loader.reader(f"{noun}s"), depth, OBJECTS)
+    depth = max(depth_of(nested), 1)
+    flat, structure = load(nested, reader(f"{noun}s"), depth, OBJECTS)
     for at, leaf in enumerate(flat):
         if not isinstance(leaf, str):
             path = structure.core.path(at)

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -76,3 +79,12 @@ def test_wrong_transforms(batch):
         Pool("y", "word")(batch)
     with pytest.raises(TypeError, match="returned NoneType"):
         fold_collate(FIELDS, transforms=[lambda batch: None])(SAMPLES)
+
+
+def test_a_moved_batch_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        moved = weakref.ref(Batch(x=torch.ones(3)).to("meta")["x"])
+        assert moved() is None
+    finally:
+        gc.enable()

@@ -178,3 +178,15 @@ def test_persistent_workers_only_read_the_epoch():
         assert sorted(order) == list(range(16)) and source.epoch == epoch
         orders.add(order)
     assert len(orders) > 10
+
+
+def test_datasets_can_hash_a_function_that_names_any_of_ours():
+    # It follows the global names of functions, and never ends if two of them call each other.
+    from datasets.fingerprint import Hasher
+
+    import foldedtensor
+
+    hashes = {
+        Hasher.hash(eval(f"lambda: {name}", vars(foldedtensor))) for name in foldedtensor.__all__
+    }
+    assert len(hashes) == len(foldedtensor.__all__)

@@ -235,7 +235,26 @@ def test_an_index_pads_with_no_target_and_knows_what_it_counts():
     )
     assert batch["at"].tolist() == [[1, 0], [-100, -100]]
     assert batch["x"].index_select("word", batch["at"]).to_nested_lists() == [[8, 7], []]
-    with pytest.raises(ValueError, match="collated with other lengths"):
+    with pytest.raises(ValueError, match="made for other lengths"):
         batch["x"][{"word": slice(1)}].index_select("word", batch["at"] * 0)
     with pytest.raises(ValueError, match="write missing=-1"):
         Index(DW, "word", missing=0)
+
+
+def test_only_what_points_at_items_is_renumbered():
+    fields = {
+        "ids": ("doc", "word"),
+        "heads": Index(("doc", "word"), "word"),
+        "ents": Spans(("doc", "ent"), "word"),
+    }
+    batch = fold_collate(fields)(
+        [{"ids": [10, 11, 12, 13], "heads": [2, 2, -1, 2], "ents": [(1, 3)]}]
+    )
+    for computed in (batch["heads"] + 1, batch["ents"] + torch.tensor([-1, 1])):
+        with pytest.raises(ValueError, match="compute it afterwards"):
+            Batch(batch, computed=computed)[{"word": slice(3)}]
+
+    pairs = Batch(ids=batch["ids"], ents=batch["ents"].refold(pad_value=-1))
+    assert pairs[{"word": slice(3)}]["ents"].tolist() == [[[1, 3]]]
+    found = Batch(ids=batch["ids"], best=batch["ids"].argmax("word"))[{"word": slice(1, None)}]
+    assert found["best"].tolist() == [2]

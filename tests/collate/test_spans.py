@@ -67,7 +67,7 @@ def test_spans_refuse_a_tensor_that_counts_otherwise():
     batch = collate([(0, 1)])
     spans = batch["spans"].int().refold("span")
     assert F([[7, 8, 9]], full_names=("doc", "word")).pool_spans(spans, over="word").item() == 7
-    with pytest.raises(ValueError, match="collated with other lengths"):
+    with pytest.raises(ValueError, match="made for other lengths"):
         F([[7, 8]], full_names=("doc", "word")).pool_spans(spans, over="word")
     with pytest.raises(ValueError, match="count the items of 'word' of each 'doc'"):
         batch["x"].pool_spans(spans, over="sent")

@@ -20,7 +20,7 @@ from ..carrier import NO_TRAITS, Carrier, parts, without_dispatch
 from .autograd import run_backward
 from .follow import Args, Kwargs, unknown
 from .leafwise import pointwise
-from .table import ALL_RULES, RULES, rule_number
+from .table import ALL_RULES, RULES, is_data_getter, rule_number
 
 
 def dispatch(
@@ -34,6 +34,8 @@ def dispatch(
                 "inside a full graph, checkpoint would hand its function plain tensors, so a loss "
                 "would count their padding; pass x.as_tensor(), and call x.with_data inside"
             )
+        if is_data_getter(func):  # `torch.export` would take its result for a constant.
+            func = Tensor.detach
         # Turning dispatch off is not enough for the compiler, in operators and properties that
         # torch writes in Python.
         return ALL_RULES[rule_number(func)](_on_plain_views(func), args, kwargs or {})
@@ -72,6 +74,13 @@ def dispatch(
 # On its own it would get one graph for all the torch methods that it is handed, since the compiler
 # does not check which one that is.
 never_compiled_alone(dispatch)
+
+
+def call_torch(method: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    """Calls torch's own form of a method that we override, which the compiler would refuse."""
+    if is_dynamo_compiling():
+        return dispatch(Carrier.public_class, method, (), args, kwargs)
+    return method(*args, **kwargs)
 
 
 def _unwrap(value: Any) -> Any:

@@ -37,7 +37,9 @@ def subject(args: Args, kwargs: Kwargs) -> Any:
 
 
 def calling_module() -> str:
-    """The name of the module whose call is being dispatched."""
+    """The name of the module whose call is being dispatched. A graph has no frames to ask."""
+    if is_dynamo_compiling():
+        return ""
     frame: Any = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("foldedtensor"):
         frame = frame.f_back

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ..carrier import NO_TRAITS, Carrier, layout_of, rearranged, traits_of
 from .follow import Args, Function, Kwargs, argument, axes_of, calling_module, follow, is_integer
@@ -69,7 +68,7 @@ def _is_cut_by_accelerate(tensor: Any) -> bool:
     A gather across ranks gives a plain tensor, so a folded one has no repeats to drop.
     """
     is_flat = isinstance(tensor, Carrier) and layout_of(tensor).data_dims[0] > 0
-    return is_flat and not is_dynamo_compiling() and calling_module() == "accelerate.accelerator"
+    return is_flat and calling_module() == "accelerate.accelerator"
 
 
 def get_item(func: Function, args: Args, kwargs: Kwargs) -> Any:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from ...layout.devices import for_training
 from ...ops.agree import mismatch, require_same_leaves
-from ..carrier import Carrier, disown, keep_on_host, layout_of, relabel, traits_of
+from ..carrier import Carrier, copied_with_host, disown, host_copy_of, layout_of, relabel, traits_of
 from .follow import (
     Args,
     Function,
@@ -106,21 +104,15 @@ def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if not isinstance(first, Carrier):
         return unknown(func, args, kwargs)
     traits = traits_of(first)
-    if traits.counted_in is None or is_dynamo_compiling():
+    if traits.counted_in is None:
         return follow(first, func, args, kwargs, traits)
-    with for_training():  # Torch does not count the edits of a tensor made in inference mode.
-        result = follow(first, func, args, kwargs, traits)
-    if result is not first and isinstance(result, Carrier):
-        keep_on_host(result, first)
-    return result
+    return copied_with_host(first, lambda: follow(first, func, args, kwargs, traits))
 
 
 def get_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """Edits through `x.data` are not counted, so the host's copy could go out of date."""
-    if is_dynamo_compiling():
-        func = Tensor.detach  # `torch.export` would take the result of `.data` for a constant.
-    else:
-        args[0].__dict__.pop("_host_copy", None)
+    if host_copy_of(args[0]):
+        args[0]._host_copy = None
     return copy(func, args, kwargs)
 
 

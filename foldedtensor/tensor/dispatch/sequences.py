@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor, nn
-from torch.compiler import is_dynamo_compiling
 
 from ..carrier import Carrier, layout_of
 from .features import axis, has_features, view
@@ -73,6 +72,6 @@ _adds_a_feature_axis = view(axis(1, added=1))
 def unsqueeze(func: Function, args: Args, kwargs: Kwargs) -> Any:
     """An RNN with `batch_first` puts an axis in front of a lone sequence, which makes it plain."""
     is_in_front = len(args) == 2 and type(args[1]) is int and args[1] == 0 and args[0].ndim == 2
-    if is_in_front and not is_dynamo_compiling() and calling_module() == nn.RNNBase.__module__:
+    if is_in_front and calling_module() == nn.RNNBase.__module__:
         _refuse_joined(args[0], "an RNN")
     return _adds_a_feature_axis(func, args, kwargs)

@@ -189,3 +189,8 @@ ALL_RULES = (unknown, *dict.fromkeys(RULES.values()))
 def rule_number(func: Function) -> int:
     """The compiler calls it, instead of tracing and guarding the whole table."""
     return ALL_RULES.index(RULES.get(func, unknown))
+
+
+@constant_when_compiled
+def is_data_getter(func: Function) -> bool:
+    return RULES.get(func) is leafwise.get_data

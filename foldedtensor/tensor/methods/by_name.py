@@ -18,7 +18,6 @@ from typing import (
 )
 
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from ..._torch import never_compiled_alone
 from ...layout.layout import FoldedTensorLayout as Layout
@@ -30,7 +29,7 @@ from ..carrier import (
     traits_of,
     wrap,
 )
-from ..dispatch import dispatch
+from ..dispatch import call_torch
 
 if TYPE_CHECKING:
     from ..folded import FoldedTensor
@@ -83,9 +82,7 @@ def by_name(
             return _keep_names(
                 self, choose(self, *args[:at], axes, *args[at + 1 :], **kwargs), axes
             )
-        if is_dynamo_compiling():  # The compiler refuses to call a method that is overridden.
-            return dispatch(Carrier.public_class, inherited, (), (self, *args), kwargs)
-        return inherited(self, *args, **kwargs)
+        return call_torch(inherited, (self, *args), kwargs)
 
     never_compiled_alone(choose)
     return cast("ByName[_Parameters, _Result]", choose)

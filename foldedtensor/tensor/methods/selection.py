@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from ..._torch import never_compiled_alone
+from ..._torch import constant_when_compiled, never_compiled_alone
 from ...kernels import leave_graph
 from ...kernels.exact import require
 from ...layout.devices import as_torch
@@ -39,6 +38,11 @@ if TYPE_CHECKING:
     from ..folded import FoldedTensor
 
 _VALUE = reader("[value]")
+
+
+@constant_when_compiled
+def _require_held(value: Any, dtype: torch.dtype) -> None:
+    load([value], _VALUE, 1, CODES[dtype])
 
 
 @never_compiled_alone
@@ -142,8 +146,8 @@ class Selecting(Carrier):
         data, layout, traits = operand(self)
         given = _places(layout, dim, index)
         with without_dispatch():
-            if not isinstance(value, Tensor) and not is_dynamo_compiling():
-                load([value], _VALUE, 1, CODES[data.dtype])  # The dtype must hold it.
+            if not isinstance(value, Tensor):
+                _require_held(value, data.dtype)
             filled = places.fill(data, layout, given, value)
         return adopt(filled, layout, traits)
 
