@@ -34,7 +34,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
   test-torch test-gpu fuzz lint example benchmark docs format
 
 test: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" --hypothesis-profile=quick
 
 test-slow: .venv/built
 	$(PYTEST) -m slow

@@ -14,6 +14,7 @@ settings.register_profile(
     max_examples=60,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=15)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
 
 
@@ -30,7 +31,7 @@ def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
 
 
-@pytest.fixture(params=["native", "device", "traced"])
+@pytest.fixture(params=["native", "device", pytest.param("traced", marks=pytest.mark.slow)])
 def backend(request, monkeypatch):
     """Runs a test on the C++ kernels, and then on each backend that is made of torch operations."""
     monkeypatch.setattr(kernels, "ON_CPU", getattr(kernels, request.param))

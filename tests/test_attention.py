@@ -166,6 +166,7 @@ def test_what_is_kept_for_the_backward_follows_the_leaves(backend):
     assert 0 < sum(sizes) < 10 * x.numel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_compiled(fullgraph):
     torch.compiler.reset()

@@ -16,6 +16,8 @@ from foldedtensor import as_folded_tensor as F
 
 from . import reference as ref
 
+pytestmark = pytest.mark.slow
+
 collate = fold_collate(
     {
         "ids": Field(("doc", "word", "piece"), data_dims=("doc", "piece")),
@@ -62,7 +64,6 @@ def forget_compiled_code():
     torch.compiler.reset()
 
 
-@pytest.mark.slow
 def test_a_whole_model_compiles_once_for_many_batches():
     model, counter = Model(), CompileCounterWithBackend("inductor")
     compiled = torch.compile(model, fullgraph=True, backend=counter)
@@ -203,7 +204,6 @@ def test_operations_that_the_compiler_meets_alone_stay_distinct():
         ref.assert_nested_close(torch.compile(function, backend="eager")(x), expected)
 
 
-@pytest.mark.slow
 def test_a_lost_hook_of_the_compiler_does_not_break_eager_code():
     program = """if True:
         import torch

@@ -55,6 +55,7 @@ def outcomes(x, spans):
     return results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int64, torch.int32, torch.int16], ids=str)
 @pytest.mark.parametrize(("width", "data_dims"), [(1, (2,)), (3, (0, 1, 2)), (149, (1, 2))])
 def test_the_backends_agree(vectors, set_threads, monkeypatch, dtype, width, data_dims):

@@ -12,6 +12,8 @@ import torch
 from foldedtensor import Field, Spans, fold_collate
 from foldedtensor import as_folded_tensor as F
 
+pytestmark = pytest.mark.slow
+
 CONVERSIONS = 100_000
 
 

@@ -230,6 +230,8 @@ import numpy as np
 from foldedtensor import as_folded_tensor
 from tests.capped import status
 
+pytestmark = pytest.mark.slow
+
 signal.signal(signal.SIGINT, signal.default_int_handler)
 data = [{row}] * 10**6
 print(status("VmRSS"), flush=True)

@@ -116,7 +116,7 @@ def test_jit_cannot_keep_one_batchs_lengths(x):
         torch.jit.trace(lambda t: x.with_data(t).sum("w"), x.as_tensor())
 
 
-def test_pinning_copies_the_structure_too(x):
+def test_pinning_keeps_the_layout(x):
     """With torch's copy to pinned memory replaced by a plain one, since that needs a device."""
     copied = []
 
@@ -130,7 +130,7 @@ def test_pinning_copies_the_structure_too(x):
     with Pinning():
         pinned = Batch(x=x).pin_memory()["x"]
     assert type(pinned) is FoldedTensor and pinned.lengths is x.lengths and pinned.pad_value == -1
-    assert copied == [x.tolist(), [0, 2], [0, 4, 5]]
+    assert copied == [x.tolist()]
 
 
 DIFFERENTIABLE = {

@@ -13,7 +13,7 @@ void ArrowWalk::decode(const Step& step, Index begin, Index end, Decode decode_o
     while (count < most && decode_one(begin + count, values[count])) ++count;
     if (count > 0) {
       at_ = begin;
-      column_.expect_value(step.place.depth);
+      column_.expect_value(step.stage.depth);
       add_values(values, dtype_of<Wide>(), begin, count);
     }
     at_ = begin += count;
@@ -47,10 +47,10 @@ void ArrowWalk::visit_decoded(const Step& step, const Data& leaves, Index begin,
       };
       decode<int64_t>(step, begin, end, id_of, [&](Index at) {
         const Index entry = entry_of(at);
-        if (has(entry) && is_null(entry)) return walker_.visit_missing(step.place, "is None");
+        if (has(entry) && is_null(entry)) return walker_.visit_missing(step.stage, "is None");
         std::string_view text;
         if (!has(entry) || !text_of(entry, text)) throw damaged();
-        walker_.add_text(text, step.place);
+        walker_.add_text(text, step.stage);
       });
     });
   };
@@ -64,7 +64,7 @@ void ArrowWalk::visit_decoded(const Step& step, const Data& leaves, Index begin,
       return decode<int64_t>(
           step, begin, end,
           [&](Index at, int64_t& id) { return vocabulary->accepts(id = integer_at(at)); },
-          [&](Index at) { walker_.add_id(integer_at(at), step.place); });
+          [&](Index at) { walker_.add_id(integer_at(at), step.stage); });
     }
     const auto time_at = [&](Index at) {
       return Time{integer_at(at), type.nanoseconds_per_tick, type.time_kind};
@@ -74,8 +74,8 @@ void ArrowWalk::visit_decoded(const Step& step, const Data& leaves, Index begin,
       return integer_at(at) != kNaT && walker_.clock_->count(time_at(at), count);
     };
     const auto visit_one = [&](Index at) {
-      integer_at(at) == kNaT ? walker_.visit_missing(step.place, "is NaT")
-                             : walker_.add_time(time_at(at), step.place);
+      integer_at(at) == kNaT ? walker_.visit_missing(step.stage, "is NaT")
+                             : walker_.add_time(time_at(at), step.stage);
     };
     walker_.counts_fractions() ? decode<double>(step, begin, end, count_of, visit_one)
                                : decode<int64_t>(step, begin, end, count_of, visit_one);

@@ -51,7 +51,9 @@ def backend_for(data: Tensor) -> Backend:
     if is_dynamo_compiling():
         return traced if is_exporting() or is_transforming() else compiled
     if is_tracing():
-        raise RuntimeError("torch.jit.trace would keep this batch's lengths; use export")
+        raise RuntimeError(
+            "torch.jit.trace would keep this batch's lengths; use torch.compile or export"
+        )
     has_modes = count_dispatch_modes()
     if has_modes and is_making_fx():
         raise RuntimeError("make_fx would keep this batch's lengths; use torch.compile")

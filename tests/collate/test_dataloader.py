@@ -49,6 +49,8 @@ def test_an_error_in_a_worker_names_its_path():
 def test_optional_packages_are_not_imported():
     script = """
 import sys, foldedtensor
+
+pytestmark = pytest.mark.slow
 foldedtensor.fold_collate()([{"x": [1]}])["x"].pool(0)
 print(list({"datasets", "pyarrow", "transformers", "torch._dynamo"} & set(sys.modules)))
 """

@@ -131,6 +131,7 @@ def test_columns(stored):
     assert F(negated["n"]).tolist() == [-n for n in dataset["n"]]
 
 
+@pytest.mark.slow
 def test_nothing_is_copied_to_open_or_to_spawn(tmp_path):
     datasets.Dataset.from_dict({"ids": [[n] * 999 for n in range(200)]}).save_to_disk(tmp_path)
     dataset = datasets.load_from_disk(tmp_path).shuffle(seed=0)
@@ -220,6 +221,7 @@ def test_fold_map_refuses_what_would_misplace_rows(stored):
         fold_map(stored, sums, sorting)
 
 
+@pytest.mark.slow
 def test_fold_map_finds_its_cache_in_another_process(tmp_path):
     datasets.Dataset.from_dict({"ids": [[1, 2], [3]]}).save_to_disk(tmp_path)
     script = f"""

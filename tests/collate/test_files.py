@@ -14,6 +14,8 @@ from foldedtensor import ArrowDataset, Field, Spans, fold_collate
 
 from .test_collator import lists
 
+pytestmark = pytest.mark.slow
+
 FIRST = {"ids": [[1, 2], [3]], "label": 0, "ents": [{"begin": 1, "end": 2, "kind": 7}]}
 SECOND = {"ids": [[4]], "label": 1, "ents": [{"begin": 0, "end": 1, "kind": 8}]}
 SHARED = {"ids": [[[1, 2], [3]], [[4]]], "label": [0, 1], "ents.kind": [[7], [8]]}

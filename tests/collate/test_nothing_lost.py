@@ -86,6 +86,7 @@ def test_the_cache_knows_the_lengths_of_a_tensor(cached):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["datasets, foldedtensor", "foldedtensor, datasets"])
 def test_the_order_of_imports_does_not_matter_to_the_cache(imports):
     program = f"""import {imports}
@@ -159,6 +160,7 @@ def test_a_stream_resumes_before_or_after_wrapping(kind, read_wrapped):
     assert numbers(after) == list(range(6))
 
 
+@pytest.mark.slow
 def test_a_stream_resumes_in_a_worker_that_gets_it_pickled():
     first, second = ArrowDataset(STREAMS["arrow"]()), ArrowDataset(STREAMS["arrow"]())
     next(iter(first))

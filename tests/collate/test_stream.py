@@ -51,6 +51,7 @@ def test_workers():
         numbers(TokenBudgetStream(ROWS, "ids", 40), num_workers=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["list", "rows", "arrow"])
 def test_it_resumes_after_any_batch(source):
     def fresh(max_tokens=40):

@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from foldedtensor import FoldedTensor, Spans, cat, fold_collate, spans_to_offsets
@@ -14,7 +14,6 @@ from foldedtensor import as_folded_tensor as F
 from .. import reference as ref
 
 DW, DSW = ("doc", "word"), ("doc", "sent", "word")
-quick = settings(max_examples=25)
 
 
 def dims_of(data, case, count):
@@ -39,7 +38,6 @@ def check_gradients(case, function):
     ref.check_gradients(lambda v: function(fold(v)).refold(-1).as_tensor(), values)
 
 
-@quick
 @given(ref.cases(least_depth=2), st.data())
 def test_counts_and_positions(backend, case, data):
     outer = data.draw(st.integers(0, case.depth - 2))
@@ -56,7 +54,6 @@ def test_counts_and_positions(backend, case, data):
     assert places.lengths == x.pool(inner).lengths and x.count(0) == len(case.nested)
 
 
-@quick
 @given(ref.cases(least_depth=2), st.data())
 def test_flatten_and_unflatten(backend, case, data):
     (first, last), x = dims_of(data, case, 2), case.tensor()
@@ -74,7 +71,6 @@ def test_flatten_and_unflatten(backend, case, data):
         )
 
 
-@quick
 @given(ref.cases(least_depth=2), st.data())
 def test_gather_and_take_spans(backend, case, data):
     parent, name, x = data.draw(st.integers(0, case.depth - 2)), case.names[-1], case.tensor()
@@ -101,7 +97,6 @@ def test_gather_and_take_spans(backend, case, data):
     assert ref.items(ends, parent) == [[[r[at], r[at // 2]] for at in own] for r, own in pairs]
 
 
-@quick
 @given(ref.cases(), st.integers(1, 4), st.data())
 def test_all_spans_and_the_items_that_they_hold(backend, case, width, data):
     (over,), x = dims_of(data, case, 1), case.tensor()
@@ -120,7 +115,6 @@ def best_of(row, k, largest, by_value):
     return places if by_value else sorted(places)
 
 
-@quick
 @given(ref.cases(), st.integers(0, 4), st.booleans(), st.booleans())
 def test_topk(backend, case, k, largest, by_value):
     x, name, leaf = case.tensor(), case.names[-1], case.depth - 1
@@ -151,7 +145,6 @@ def test_topk_of_long_rows(vectors, dtype, k):
     assert odd.tolist() == [*range(2, 80, 4), 1]
 
 
-@quick
 @given(ref.cases(), st.none() | st.integers(0, 3))
 def test_pairs_of_one_tensor(backend, case, before):
     name, leaf = case.names[-1], case.depth - 1
@@ -168,7 +161,6 @@ def test_pairs_of_one_tensor(backend, case, before):
     check_gradients(case, lambda x: torch.mul(*x.pairs(name, before=before)))
 
 
-@quick
 @given(ref.cases(least_depth=2), st.data())
 def test_pairs_and_find_with_another_tensor(backend, case, data):
     parent, x = data.draw(st.integers(0, case.depth - 2)), case.tensor()

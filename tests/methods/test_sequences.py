@@ -193,6 +193,7 @@ def test_autocast_and_checkpointing():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_compiled(fullgraph):
     torch.compiler.reset()

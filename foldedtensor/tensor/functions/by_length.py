@@ -69,7 +69,7 @@ def sort_batch_by_length(
         ordered = reorder_batch(tensor, order)
         with without_dispatch():
             indices = send_together([inverse(order), order], tensor.device)
-        return ordered, torch.from_numpy(counts[order.numpy()]), indices[0], indices[1]
+        return ordered, torch.from_numpy(counts).index_select(0, order), indices[0], indices[1]
     if lengths is None:
         raise ValueError("a plain tensor needs sequence_lengths")
     if (
