@@ -22,6 +22,8 @@ from . import reference as ref
 from .capped import status
 from .test_build import SW, raises
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -229,8 +231,6 @@ import signal
 import numpy as np
 from foldedtensor import as_folded_tensor
 from tests.capped import status
-
-pytestmark = pytest.mark.slow
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 data = [{row}] * 10**6

@@ -7,6 +7,8 @@ from torch.utils.data import DataLoader
 
 from foldedtensor import Batch, Field, PoolSpans, Spans, fold_collate
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = [
     {
         "ids": [[[i, 1], []], [], [[2]]][: i % 4],
@@ -49,8 +51,6 @@ def test_an_error_in_a_worker_names_its_path():
 def test_optional_packages_are_not_imported():
     script = """
 import sys, foldedtensor
-
-pytestmark = pytest.mark.slow
 foldedtensor.fold_collate()([{"x": [1]}])["x"].pool(0)
 print(list({"datasets", "pyarrow", "transformers", "torch._dynamo"} & set(sys.modules)))
 """

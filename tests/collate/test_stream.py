@@ -72,6 +72,7 @@ def test_a_sample_that_is_too_long_is_named():
         numbers(TokenBudgetStream(ROWS, "ids", 17, buffer_size=10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["rows", "arrow"])
 @pytest.mark.parametrize("done", [0, 2, 12])
 def test_it_resumes_in_a_later_epoch(source, done):
