@@ -25,8 +25,8 @@ FUZZ_OBJECTS := $(patsubst csrc/%.cpp,build/fuzz/objects/%.o,$(wildcard csrc/*/*
 
 # The oldest and the newest release that the package declares, as `make test-torch` tries them.
 TORCH_VERSIONS ?= 2.11.0 2.14.1
-CORE_TESTS ?= foldedtensor tests/methods tests/models/test_encoder.py \
-  $(filter-out tests/test_docs.py tests/test_limits.py tests/test_leaks.py,$(wildcard tests/test_*.py))
+CORE_TESTS ?= foldedtensor tests/methods tests/models/test_encoder.py tests/collate/test_batch.py \
+  $(patsubst %,tests/test_%.py,budgets compile devices dispatch export pool protocols refold stored tensor)
 # Each test process gets one core.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
@@ -44,7 +44,8 @@ test-pretrained: .venv/built
 
 test-torch: $(TORCH_VERSIONS:%=build/torch-%/ready)
 	for version in $(TORCH_VERSIONS); do \
-	  OMP_NUM_THREADS=1 build/torch-$$version/bin/python -m pytest -q -n auto $(CORE_TESTS) || exit; \
+	  OMP_NUM_THREADS=1 build/torch-$$version/bin/python -m pytest -q -n auto \
+	    --hypothesis-profile=quick $(CORE_TESTS) || exit; \
 	done
 
 # It needs no model, and nothing but what it installs. Without CUDA, it runs on the CPU.

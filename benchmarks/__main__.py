@@ -1,4 +1,4 @@
-"""Times each operation on each input beside its peers, and sorts the cases by their gap."""
+"""Times each operation on each input beside its peers, and lists the worst cases."""
 
 import argparse
 import importlib

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 import matplotlib
 from matplotlib.figure import Figure
 
-from .report import SPEED_UP, Row, by_operation
+from .report import Row, by_operation
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -19,7 +19,6 @@ def draw(rows: list[Row], path: Path) -> None:
     axes.hlines(list(groups), list(map(min, speed_ups)), list(map(max, speed_ups)), "#9db8d9", lw=4)
     axes.plot(means, list(groups), "o", color="#1f4e8c", markersize=5)
     axes.axvline(1, color="black", lw=1)
-    axes.axvline(SPEED_UP, color="#c0392b", lw=1, linestyle="--")
     axes.set_xscale("log")
     axes.set_xticks([0.5, 1, 2, 5, 10, 30, 100], ["0.5x", "1x", "2x", "5x", "10x", "30x", "100x"])
     axes.set_xlabel("Speed-up over the fastest peer: worst case, geometric mean and best case")

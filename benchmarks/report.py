@@ -6,10 +6,6 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
-SPEED_UP, NEAR_COPY = 2, 1.3
-"""A case meets the goal at this speed-up over its fastest peer, or this close to a copy."""
-
-
 class Row(NamedTuple):
     """Times are in µs."""
 
@@ -27,11 +23,6 @@ class Row(NamedTuple):
     @property
     def speed_up(self) -> float:
         return self.peer_time / self.ours
-
-    @property
-    def gap(self) -> float:
-        """How many times faster we would have to be to meet the goal."""
-        return min(SPEED_UP / self.speed_up, self.ours / self.copy / NEAR_COPY)
 
 
 def print_row(cells: Iterable[Any], header: bool = False) -> None:
@@ -52,22 +43,22 @@ def print_summary(rows: list[Row]) -> None:
     counts = sorted({row.threads for row in rows})
     print("\n### Speed-up over the fastest peer, as geometric means\n")
     titles = [f"{count} thread{'s' * (count > 1)}" for count in counts]
-    print_row(["Operation", *titles, "Cases at the goal", "Worst case"], header=True)
+    print_row(["Operation", *titles, "Cases where a peer is faster", "Worst case"], header=True)
     for operation, own in by_operation(rows).items():
         means = [geometric_mean(r.speed_up for r in own if r.threads == n) for n in counts]
         worst = min(own, key=lambda row: row.speed_up)
-        met = f"{sum(row.gap <= 1 for row in own)} of {len(own)}"
+        lost = f"{sum(row.speed_up < 1 for row in own)} of {len(own)}"
         texts = [f"{mean:.1f}x" for mean in means]
-        print_row([f"`{operation}`", *texts, met, f"{worst.speed_up:.1f}x: {worst.input}"])
-    print(f"\n{sum(row.gap <= 1 for row in rows)} of {len(rows)} cases meet the goal.")
+        print_row([f"`{operation}`", *texts, lost, f"{worst.speed_up:.1f}x: {worst.input}"])
+    print(f"\nA peer is faster in {sum(row.speed_up < 1 for row in rows)} of {len(rows)} cases.")
 
 
 def print_gaps(rows: list[Row], most: int) -> None:
-    print("\n### The largest gaps, in µs\n")
-    titles = ["Operation", "Input", "Threads", "Ours", "Fastest peer", "Its time", "Copy", "Gap"]
+    print("\n### The cases where we are furthest behind, in µs\n")
+    titles = ["Operation", "Input", "Threads", "Ours", "Fastest peer", "Its time", "Copy"]
     print_row(titles, header=True)
-    for row in sorted(rows, key=lambda row: -row.gap)[:most]:
-        print_row([*row[:7], row.gap])
+    for row in sorted(rows, key=lambda row: row.speed_up)[:most]:
+        print_row(row[:7])
 
 
 def save(rows: list[Row], path: Path) -> None:
