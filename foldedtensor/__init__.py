@@ -33,7 +33,7 @@ from .text.raw import tokenize_text
 from .text.tags import spans_to_tags, tags_to_spans
 
 FoldedTensorLengths = FoldedTensorLayout
-"""Its name in 0.4.0."""
+"""The name that `FoldedTensorLayout` had in 0.4.0."""
 
 __version__ = "2.0.0"
 

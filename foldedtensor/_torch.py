@@ -137,7 +137,7 @@ def is_checkpoint(func: Any) -> bool:
 
 
 def admit_to_graphs(subclass: type) -> None:
-    """A check on a graph's first run fails on any input whose class torch has not listed."""
+    """Lists a subclass with torch, whose check on a graph's first run fails on unlisted inputs."""
     from torch._functorch._aot_autograd import runtime_wrappers
 
     if _lost_hooks:

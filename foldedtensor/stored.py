@@ -106,7 +106,7 @@ def restore_layout(
         layout = Layout(structure, check_data_dims(data_dims, names, structure.depth), names)
         layout = layout.refolded(None, side, multiple, dict(widths))
         if widths:
-            _ = layout.shape  # It compares each fixed width with the longest row.
+            _ = layout.shape  # This compares each fixed width with the longest row.
     except (TypeError, ValueError) as error:
         raise damaged(error) from None
     if (layout.data_dims, layout.padding.widths) != (data_dims, widths):
@@ -135,7 +135,7 @@ def restore_tensor(
     if not {"pad_value", "counted_in"} <= traits.keys() <= set(Traits._fields):
         raise damaged(f"a tensor's traits are {list(traits)}")
     checked = Traits(**traits)
-    # The dtype need not hold it: casts keep the pad value, and padding with it is the error.
+    # The dtype need not hold the pad value: casts keep it, and only padding with it is an error.
     require(checked.pad_value, Number, "the pad value")
     require(checked.counted_in, Layout | None, "the layout that spans count in")
     require(checked.is_unsure, bool, "a flag")
@@ -162,8 +162,11 @@ def _save_tensor(pickler: Any, tensor: FoldedTensor) -> None:
 
 
 def _teach_python_picklers(kind: Any) -> None:
-    """`datasets` pickles a function to find its cached results, and would keep only a tensor's
-    values. Its pickler copies this table of the standard one, so any order of imports works."""
+    """Registers folded tensors with a Python pickler and its subclasses.
+
+    `datasets` pickles a function to find its cached results, and would keep only a tensor's values.
+    Its pickler copies this table of the standard one, so any order of imports works.
+    """
     kind.dispatch[FoldedTensor] = _save_tensor
     for subclass in kind.__subclasses__():
         _teach_python_picklers(subclass)

@@ -15,7 +15,7 @@ struct Run {
 // The rows of a table are structs; those of a column have the column's type.
 class Table {
  public:
-  // Takes all the stream's chunks, which outlive it.
+  // Takes all the stream's chunks, which outlive the stream.
   explicit Table(Stream& stream);
   Table(const Table&) = delete;
 

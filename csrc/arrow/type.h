@@ -20,7 +20,7 @@ T element(const void* buffer, Index at) {
 
 // A point in time without a zone or with one, or a length of time.
 enum class TimeKind { Local, Zoned, Duration };
-// In nanoseconds.
+// These lengths of time are in nanoseconds.
 constexpr Index kSecond = 1'000'000'000, kDay = 86400 * kSecond;
 
 struct Type {
@@ -46,7 +46,7 @@ struct Type {
     return function([&](Index i) { return (lists.offset + i) * width; });
   }
 
-  // Calls `function(text)`, where `text(i, bytes)` finds string `i`. It returns whether the string
+  // Calls `function(text)`, where `text(i, bytes)` finds string `i` and returns whether that string
   // lies inside its buffer.
   template <class Function>
   void with_strings(const Data& strings, Function&& function) const {
@@ -69,7 +69,7 @@ struct Type {
 
   Form form = Form::Other;
   std::string name;
-  // That of numbers, of the ticks of times, or of the indices into a dictionary.
+  // The dtype of numbers, of the ticks of times, or of the indices into a dictionary.
   DType dtype{};
   Index nanoseconds_per_tick = 0;
   TimeKind time_kind{};

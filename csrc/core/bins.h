@@ -20,8 +20,8 @@ class Bins {
     // Where each batch starts among the samples, and their end.
     Array<Index> bounds;
   };
-  // At most `batches` batches, which is at least `fewest`. With `shuffle`, as many samples as that
-  // count allows meet at random.
+  // Fills at most `batches` batches; that number must be at least `fewest`. With `shuffle`, as many
+  // samples as that number allows meet at random.
   Epoch fill(Index batches, bool shuffle, uint64_t seed) const;
 
  private:

@@ -23,7 +23,7 @@ struct DType {
   constexpr bool operator==(DType other) const { return code() == other.code(); }
   constexpr bool operator!=(DType other) const { return code() != other.code(); }
 
-  // As torch spells it.
+  // The name as torch spells it.
   std::string name() const {
     if (kind == Kind::Bool) return "bool";
     const char* names[] = {"int", "uint", "float", "", "bfloat", "complex"};
@@ -38,7 +38,7 @@ inline To bit_cast(From from) {
   return to;
 }
 
-// Any byte is a valid value, which is not so of C++'s bool.
+// A boolean for which any byte is a valid value, unlike C++'s bool.
 struct Bool {
   uint8_t byte;
 };

@@ -23,7 +23,8 @@ struct TooLarge : std::bad_alloc {
   const char* what() const noexcept override { return message.c_str(); }
 };
 
-// A container that outgrows its control group is killed, and no allocation fails first.
+// The memory of the machine or of its control group, whichever is less. A container that outgrows
+// its control group is killed, and no allocation fails first.
 inline Index machine_memory() {
   static const Index bytes = [] {
     Index least = Index{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), limit;
@@ -66,8 +67,8 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Inde
 #endif
 }
 
-// Unlike std::vector, it does not zero new elements, and it grows by realloc, which moves large
-// blocks without holding two copies.
+// A growable array. Unlike std::vector, it does not zero new elements, and it grows by realloc,
+// which moves large blocks without holding two copies.
 template <class T>
 class Array {
  public:
@@ -100,7 +101,7 @@ class Array {
   void commit(Index count) { size_ += count; }
   void clear() { size_ = 0; }
 
-  // A guess, so it never asks for much of the machine.
+  // Reserves room to grow by `factor`. That is a guess, so it never takes much of the memory.
   void expect_growth(double factor) {
     const double wanted = size_ * factor;
     if (wanted > capacity_ && wanted * sizeof(T) < machine_memory() / 16) set_capacity(wanted);

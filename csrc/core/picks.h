@@ -7,7 +7,8 @@
 
 namespace folded {
 
-// The old items belong to one or more sources. It is valid by construction: kernels trust it.
+// The old items belong to one or more sources. Picks are valid by construction, so kernels trust
+// them.
 class Picks {
  public:
   // The new items from `first` up to the next run's are the old ones from `begin` on, `step`
@@ -52,7 +53,7 @@ class Picks {
   Picks one_dim_inside(const Sources& old) const;
 
   Structure::Pointer structure_;
-  // None is empty, and one more marks the end.
+  // No run is empty, and one more run marks the end.
   Array<Run> runs_;
   Index step_ = 1;
   // How many items each source has.

@@ -17,7 +17,8 @@ class Picks::Builder {
     next_ = picks_.runs_.reserve(folded::add(most_runs, 1));
   }
 
-  // It drops an empty run, and extends the last one if it can, without a branch on either.
+  // Adds a run. An empty run is dropped, and one that continues the last run extends it, without a
+  // branch on either.
   void add(Index begin, Index count, Index source = 0) {
     *next_ = {Index(total_), begin, source};
     const bool has_items = count > 0;
@@ -40,7 +41,7 @@ class Picks::Builder {
   Picks picks_;
   Run* next_;
   const bool joins_;
-  // It wraps around only where the new structure is refused.
+  // The total wraps around only where the new structure is refused.
   uint64_t total_ = 0;
   Index end_ = -1, source_ = 0;
 };

@@ -51,10 +51,10 @@ class RowReader {
     }
     return data_ + (offset + position * view_->strides[0]) * size_;
   }
-  // From one row of a run to the next, in elements and in bytes.
+  // The distance from one row of a run to the next, in elements and in bytes.
   Index stride() const { return stride_; }
   Index stride_bytes() const { return stride_ * size_; }
-  // Up to where any byte may be read.
+  // The end of the bytes that may be read.
   const char* limit() const { return limit_; }
 
  private:

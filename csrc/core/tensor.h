@@ -26,7 +26,8 @@ struct View {
   char* data;
   DType dtype;
   Shape shape;
-  // In elements; none if it is contiguous. Only code that uses `strided.h` is given any.
+  // The strides in elements, or none if the view is contiguous. Only code that uses `strided.h` is
+  // given any.
   Shape strides = {};
 
   template <class T>

@@ -5,7 +5,7 @@
 
 namespace folded {
 
-// A block of padding. It is apart from the writer, whose members can then stay in registers.
+// A block of padding. Keeping it apart lets the writer's members stay in registers.
 struct Filler {
   char bytes[256] = {};
   bool is_one_byte = true;
@@ -45,7 +45,7 @@ class ByteWriter {
 
   void finish() { fill(limit_); }
 
-  // `rows` rows that are `stride` bytes apart. It may read up to `from_limit`.
+  // Copies `rows` rows that are `stride` bytes apart, and may read up to `from_limit`.
   void copy(char* to, const char* from, Index stride, Index rows, const char* from_limit) const {
     if (stride != row_) return copy_strided(to, row_, from, stride, rows, row_);
     if (rows * row_ <= kBlock && limit_ - to >= kBlock && from_limit - from >= kBlock) {

@@ -25,7 +25,7 @@ struct Columns {
     }
   }
 
-  // NaN is passed over.
+  // Finds the largest term of each column, and passes over NaN.
   template <class Term>
   void largest(Value (&best)[kLanes], Term term) const {
     FOLDED_LANES(i, kLanes) best[i] = std::numeric_limits<Value>::lowest();

@@ -50,7 +50,7 @@ struct Softmax {
   }
 };
 
-// From the softmax and its gradient.
+// The inputs are the softmax and its gradient.
 struct SoftmaxBackward {
   static constexpr Form kForm = kMapBackward;
   FOLDED_FORMULA {
@@ -70,7 +70,7 @@ struct LogSoftmax {
   }
 };
 
-// From the log-softmax and its gradient.
+// The inputs are the log-softmax and its gradient.
 struct LogSoftmaxBackward {
   static constexpr Form kForm = kMapBackward;
   FOLDED_FORMULA {
@@ -127,7 +127,7 @@ struct Spread {
   }
 };
 
-// From the end of the row if `option` is set, which is its own backward.
+// The running sum. If `option` is set, it runs from the end of the row, which is the backward.
 struct CumSum {
   static constexpr Form kForm = kMap;
   FOLDED_FORMULA {

@@ -25,7 +25,7 @@ struct Splicing {
 
 // The picked leaves, from one tensor for each source.
 Tensor splice(const std::vector<View>& data, const Splicing& splicing, std::string_view pad);
-// Its transpose: for each old leaf, the sum of the rows that picked it.
+// The transpose of `splice`: for each old leaf, the sum of the rows that picked it.
 std::vector<Tensor> unsplice(const View& grad, const Splicing& splicing);
 
 // For flat leaves sorted stably inside each range, feature by feature: the leaf that goes to each
@@ -69,7 +69,7 @@ struct Attention {
   Index heads, key_heads;
   bool causal;
   double scale, dropout;
-  // With the place of a weight, it decides whether that weight is dropped.
+  // The seed and the place of a weight decide whether that weight is dropped.
   uint64_t seed;
   int threads;
 };

@@ -11,7 +11,7 @@ namespace folded {
 inline double exponential(double x) { return std::exp(x); }
 inline double logarithm(double x) { return std::log(x); }
 
-// Within 2 ulp. Results that would be subnormal are 0.
+// The result is within 2 ulp. Results that would be subnormal are 0.
 inline float exponential(float x) {
   // Adding 1.5 * 2^23 rounds to a whole number, which is then in the low bits.
   const float shifted = x * 1.44269504f + 0x1.8p23f, twos = shifted - 0x1.8p23f;
@@ -25,7 +25,7 @@ inline float exponential(float x) {
   return x > 88.3f ? std::numeric_limits<float>::infinity() : result;
 }
 
-// For 0, infinity, NaN and positive normal numbers.
+// `x` must be 0, infinity, NaN or a positive normal number.
 inline float logarithm(float x) {
   // x = m * 2^twos, with m between the square roots of 1/2 and of 2.
   const int32_t bits = bit_cast<int32_t>(x), twos = (bits - 0x3F3504F3) >> 23;

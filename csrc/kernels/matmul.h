@@ -17,7 +17,7 @@ struct SmallMatrices {
   static constexpr Index kRows = 2;
   typedef T Vector __attribute__((vector_size(kBytes), aligned(sizeof(T)), may_alias));
 
-  // Its element (m, k) is `data[m * down + k * across]`.
+  // The left operand, whose element (m, k) is `data[m * down + k * across]`.
   struct Left {
     const T* data;
     Index down, across;
@@ -56,8 +56,8 @@ struct SmallMatrices {
     for (; at < count; ++at) out[at] = in[at] * factor;
   }
 
-  // From the rows of `in`, which are `width` apart, to the columns of `out`, which are `columns`
-  // apart. Both are multiples of the lanes.
+  // Copies the rows of `in`, which are `width` apart, to the columns of `out`, which are `columns`
+  // apart. Both distances are multiples of the lanes.
   static void transpose(T* out, const T* in, Index columns, Index width) {
     for (Index row = 0; row < columns; row += kLanes) {
       for (Index at = 0; at < width; at += kLanes) {

@@ -119,7 +119,7 @@ void prefetch_values(uintptr_t address, Index count) {
   }
 }
 
-// As many values as these, a little further on.
+// Prefetches `count` values that lie a little after these.
 template <class T>
 void prefetch_after(const T* values, Index count) {
   prefetch_values<T>(uintptr_t(values) + std::max<Index>(count * sizeof(T), 8192), count);

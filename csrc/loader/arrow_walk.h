@@ -8,10 +8,10 @@ namespace folded {
 
 class ArrowWalk {
  public:
-  // `rows` is a `foldedtensor.arrow.Rows`, which stands for a list at `place`.
+  // `rows` is a `loading.arrow.Rows`, which stands for a list at `place`.
   ArrowWalk(Walker& walker, py::handle rows, Walker::Stage stage);
   void read();
-  // As `Walker::least_size`, from the offsets at the ends of each run.
+  // Estimates the size as `Walker::least_size` does, from the offsets at the ends of each run.
   double least_bytes();
 
  private:
@@ -25,7 +25,7 @@ class ArrowWalk {
     Index position = -1;
   };
   using Data = arrow::Data;
-  // Short enough for the stack, and long enough to make the cost of a call nothing.
+  // A block is short enough for the stack, and long enough to make the cost of a call nothing.
   static constexpr Index kBlock = 512;
 
   static Fault damaged() { return {"has offsets outside its values: the Arrow data is damaged"}; }

@@ -75,7 +75,7 @@ class Column {
   void expect_value(int depth);
   // Lets values of this dtype take part in choosing the column's.
   void observe(DType dtype);
-  // Returns the loss at the value whose number it leaves in `count`, once that is certain.
+  // Adds values. Once a loss is certain, returns it and leaves the number of its value in `count`.
   Loss add_values(const void* values, DType dtype, Index& count);
   void add_zeros(Index count);
   // Counts values that are written later.

@@ -14,8 +14,8 @@ enum class Loss { None, Overflow, Fraction, Rounding, Imaginary };
 DType promote(DType a, DType b);
 
 // Converts `count` values, and stops at the first loss, whose number it leaves in `count`.
-// Rounding is a loss only if `exact`: that of an integer, and that of a float below 2^53 by more
-// than a half, which may be a time or an id.
+// Rounding is a loss only if `exact` is set. Then it is a loss for any integer, and for a float
+// below 2^53 that moves by more than a half, since that float may be a time or an id.
 Loss convert(const void* in, DType from, void* out, DType to, int64_t& count, bool exact);
 
 // Rounds to the neighbour whose last bit is set, so that rounding again to fewer bits gives what
@@ -24,7 +24,7 @@ template <class Real>
 float round_to_odd(Real value) {
   const float near = float(value);
   const auto bits = bit_cast<uint32_t>(near);
-  // Whether it is inexact and even is a matter of chance, so there is no branch on that.
+  // Whether the result is inexact and even is a matter of chance, so there is no branch on that.
   const uint32_t moves = (Real(near) != value) & (value == value) & ~bits & 1;
   return bit_cast<float>(bits + moves * (std::abs(Real(near)) < std::abs(value) ? 1 : -1));
 }
@@ -89,7 +89,7 @@ inline Loss convert_one(From value, To& out, bool exact) {
   }
 }
 
-// "300, which uint8 cannot hold", from "300".
+// Explains a loss: "300" becomes "300, which uint8 cannot hold".
 std::string explain(const std::string& value, Loss loss, DType dtype);
 
 }  // namespace folded

@@ -21,9 +21,10 @@ struct Piece {
     Tensor,
     Fixed
   };
-  // It is small, since a batch of short rows has about as many pieces as cache lines of values.
+  // A piece is small, since a batch of short rows has about as many pieces as cache lines of
+  // values.
   pybind11::object owner;
-  // Its values among all those of the column.
+  // Where the piece's values lie among all those of the column.
   Index first = 0, count = 0;
   union {
     Index row;

@@ -5,7 +5,7 @@
 
 namespace folded {
 
-// While all lengths are equal it stores none of them, so feature axes cost no memory.
+// While all lengths are equal, a level stores none of them, so feature axes cost no memory.
 class Level {
  public:
   // Takes `length(0)`, `length(1)` and so on until one is negative, and returns how many it took.

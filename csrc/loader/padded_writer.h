@@ -42,8 +42,8 @@ class PaddedWriter {
     padded_ = std::max(padded_, to + count);
   }
 
-  // Calls `write(to, count)` for the values from `value` to `end`, and stops if that fails. It must
-  // claim the places.
+  // Calls `write(to, count)` for the values from `value` to `end`, and stops if that fails. `write`
+  // must claim the places.
   template <class Write>
   __attribute__((always_inline)) bool each_stretch(Index value, Index end, Write&& write) {
     while (value < end) {

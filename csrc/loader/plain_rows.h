@@ -70,7 +70,7 @@ inline bool is_row(PyObject* item, Index position) {
          !(Py_SIZE(item) > 0 && PyDict_Check(PySequence_Fast_GET_ITEM(item, 0)));
 }
 
-// Null if the row is too short.
+// The item at this position, or null if the row is too short.
 inline PyObject* pick(PyObject* row, Index position) {
   return position < Py_SIZE(row) ? PySequence_Fast_GET_ITEM(row, position) : nullptr;
 }

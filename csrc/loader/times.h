@@ -27,7 +27,7 @@ struct TimeUnit {
   // Whether the field's times have zones. No batch can decide it, since another could differ.
   bool is_utc;
 
-  // From "s" or "s, UTC".
+  // Parses a unit such as "s" or "s, UTC".
   explicit TimeUnit(const std::string& unit);
 };
 
@@ -68,7 +68,7 @@ class Clock {
   bool count_widely(__int128 parts, double& out) const;
 
   const TimeUnit& unit_;
-  // Those of the last time, whose tick is this fraction of the unit. No tick is 0.
+  // The kind and the tick of the last time, and that tick as a fraction of the unit. No tick is 0.
   TimeKind kind_{};
   Index tick_ = 0, numerator_ = 1, denominator_ = 1;
 };

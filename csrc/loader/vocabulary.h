@@ -40,7 +40,7 @@ class Vocabulary {
     if (id < ids_.front() || id > ids_.back()) return id == kIgnored;
     return has_no_gap_ || id == kIgnored || std::binary_search(ids_.begin(), ids_.end(), id);
   }
-  // "its ids are 0 to 8"
+  // Describes the ids for a message, as in "its ids are 0 to 8".
   std::string describe_ids() const;
 
  private:
@@ -99,7 +99,7 @@ class Vocabulary {
   std::vector<Slot> slots_;
   size_t mask_;
   std::string long_texts_;
-  // In order, each once.
+  // The ids in order, each once.
   std::vector<int64_t> ids_;
   bool has_unknown_, has_no_gap_;
 };

@@ -28,7 +28,7 @@ struct Field {
   bool decodes() const { return vocabulary || unit; }
 };
 
-// What was deferred may matter to the rest of the reading, so it has to start again.
+// Restarts a reading, because what was deferred may matter to the rest of it.
 struct MustReadAtOnce {};
 
 class Walker {
@@ -128,7 +128,7 @@ class Walker {
 
   // Work is counted in about the bytes that it adds to the column.
   static constexpr Index kBetweenPauses = 1 << 16, kLongReading = 1 << 26;
-  // May run any Python code, so the caller must hold no pointer into the input.
+  // This may run any Python code, so the caller must hold no pointer into the input.
   void check_interrupt(Index work) {
     if ((work_ += std::min(work, kLongReading)) >= kBetweenPauses) pause();
   }
@@ -181,18 +181,18 @@ class Walker {
 
 // A short repr for messages.
 std::string describe(py::handle item);
-// Null if the key is absent.
+// The value under a key, or null if the key is absent.
 py::object lookup(py::handle dict, py::handle key);
 bool is_tensor(py::handle item);
-// A NumPy array that is of no subclass.
+// Whether the item is a NumPy array that is of no subclass.
 bool is_plain_array(py::handle item);
 // Whether a NumPy array or a tensor has just these values, one after the other.
 bool still_holds(py::handle array, const char* data, DType dtype, Index count);
 // The number `at` among `values`, for messages.
 std::string describe_value(const void* values, DType dtype, Index at);
-// A tensor, or a NumPy array of numbers.
+// Whether the item is a tensor, or a NumPy array of numbers.
 bool is_numeric_array(py::handle item);
-// The values of an array or a tensor, or else the `len`, or else 0. Reads no item.
+// The number of values in an array or a tensor, or else the `len`, or else 0. Reads no item.
 Index claimed_size(py::handle item);
 
 }  // namespace folded

@@ -25,7 +25,8 @@ inline IndexArray to_numpy(const Offsets& offsets) {
   return IndexArray(offsets.size(), offsets.data());
 }
 
-// From (structure, data_dims, shape, left), or from a count of leaves along one axis.
+// Makes a placement from (structure, data_dims, shape, left), or from a count of leaves along one
+// axis.
 Placement placement_of(pybind11::handle geometry);
 std::vector<Placement> placements_of(const pybind11::tuple& geometries);
 

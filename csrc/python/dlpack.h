@@ -9,7 +9,8 @@
 
 namespace folded {
 
-// Valid while the capsule lives. Refuses a tensor that is not contiguous and on the CPU.
+// A view that is valid while the capsule lives. The tensor must be contiguous and on the CPU, or it
+// is refused.
 View view_of(pybind11::handle capsule);
 // The same for a tensor with any strides.
 View strided_view_of(pybind11::handle capsule);

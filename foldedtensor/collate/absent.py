@@ -19,11 +19,12 @@ _DIGITS = re.compile(r"\d")
 def absent_fields(
     samples: Any, fields: Mapping[Any, bool], known: Iterable[Any]
 ) -> tuple[Any, ...]:
-    """The optional fields that no sample has. `fields` says of each whether it is optional.
+    """Returns the optional fields that no sample has, and refuses keys that look mistyped.
 
-    The others have `missing=`, which would also fill in a mistyped key. A table shows all its
-    keys. Python rows may all lack one by chance, so there only a similar key is an error,
-    unless it is among the `known` keys.
+    `fields` says whether each field is optional. The fields that are not have `missing=`, which
+    would also fill in a mistyped key. A table shows all its keys, so there an absent key is an
+    error. Python rows may all lack a key by chance, so there it is an error only if the rows have a
+    similar key that is not among the `known` ones.
     """
     absent = []
     declared: set[str] = set()

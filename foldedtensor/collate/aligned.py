@@ -33,7 +33,10 @@ def _row_lengths(rows: Any) -> list[int | None]:
 def require_uncut(
     name: str, result: Any, batch: Any, whole: Any, columns: Mapping[str, Any]
 ) -> None:
-    """`whole` is the batch without `truncate`, and `columns` are those that stay in the table."""
+    """Refuses a result that `truncate` has made shorter than a column that it belongs with.
+
+    `whole` is the batch without `truncate`, and `columns` are those that stay in the table.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -71,10 +74,10 @@ def _even_sizes(result: Any) -> tuple[int, ...]:
 
 
 def require_no_padding(name: str, result: Any, batch: Any, alone: Callable[[int], Any]) -> None:
-    """`alone(row)` gives the results for a batch of that one sample.
+    """Refuses a plain result whose shape follows the padding of the batch.
 
-    A size near the width of a padded field may be that width, or a number of features. Only a
-    width changes with the batch.
+    `alone(row)` gives the results for a batch of that one sample. A size near the width of a padded
+    field may be that width, or a number of features. Only a width changes with the batch.
     """
     sizes = () if isinstance(result, FoldedTensor) else _even_sizes(result)[1:]
     rows = {row for field, dim in _inner_dims(batch) for row in _narrowest(field, dim, sizes)}
@@ -86,7 +89,7 @@ def require_no_padding(name: str, result: Any, batch: Any, alone: Callable[[int]
 
 
 def _narrowest(field: FoldedTensor, dim: int, sizes: tuple[int, ...]) -> Iterator[int]:
-    """If a size is near a width of this dim: the sample that needs the least of that width."""
+    """Yields the sample that is narrowest in this dim, if one of `sizes` is near its width."""
     layout = field.lengths
     axis = layout.shape[layout.data_dims.index(dim)] if dim in layout.data_dims[1:] else 0
     for outer in {0, dim - 1} if sizes else ():

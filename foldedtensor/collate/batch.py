@@ -22,9 +22,10 @@ from .widths import check_widths
 
 
 class Batch(dict[Any, Any]):
-    """A dict of fields. All its state is on its values, so `Batch(dict(batch))` is a copy.
+    """A dict with one tensor or list for each field of some samples.
 
-    `batch[{dim: slice}]` cuts a dim in every field that has it, as `truncate` does.
+    `batch[{dim: slice}]` cuts a dim in every field that has it, as `truncate` does. A batch keeps
+    all its state on its values, so `Batch(dict(batch))` is a copy.
 
     >>> batch = fold_collate(full_names=("doc", "word"))([{"ids": [1, 2]}, {"ids": [3]}])
     >>> batch.refold("word")["ids"]
@@ -37,13 +38,14 @@ class Batch(dict[Any, Any]):
         return sliced(self, key) if isinstance(key, dict) else dict.__getitem__(self, key)
 
     def filter(self, keep: Tensor) -> Batch:
-        """Keeps the items where `keep` is true, in every field that has its innermost dim.
+        """Keeps the items where `keep` is true, in every field with the innermost dim of `keep`.
 
-        `keep` is a folded boolean, or a plain one with a value for each sample. Collated strings
-        are selected too, and spans and indices follow, as under `truncate`. On another device,
-        this waits for the values of `keep`.
+        `keep` is a folded tensor of booleans, or a plain one with a value for each sample. Collated
+        strings are selected too, and spans and indices follow their items, as under `truncate`. If
+        `keep` is on another device, the host waits for its values.
 
-        >>> collate = fold_collate({"ids": ("doc", "word"), "ents": Spans(("doc", "ent"), "word")})
+        >>> ents = Spans(("doc", "ent"), over="word")
+        >>> collate = fold_collate({"ids": ("doc", "word"), "ents": ents})
         >>> batch = collate([{"ids": [7, 0, 9], "ents": [(0, 2), (2, 3)]}])
         >>> batch.filter(batch["ids"] > 0).unbind()
         [{'ids': [7, 9], 'ents': [[1, 2]]}]
@@ -51,10 +53,10 @@ class Batch(dict[Any, Any]):
         return filtered(self, keep)
 
     def unbind(self) -> list[dict[Any, Any]]:
-        """One dict of plain Python values per sample, without padding.
+        """Returns one dict of plain Python values for each sample, without padding.
 
-        Dotted keys become nested again, as lists of dicts along the dims that their fields
-        share. A key stays dotted if its start is a field too, as "ents.label" beside "ents".
+        Dotted keys become nested again, as lists of dicts along the dims that their fields share. A
+        key stays dotted if its first part is a field too, as with "ents.label" beside "ents".
 
         >>> batch = fold_collate()([{"ents": [{"label": 3}, {"label": 4}]}, {"ents": []}])
         >>> batch.unbind()
@@ -64,7 +66,7 @@ class Batch(dict[Any, Any]):
             return unbind(self)
 
     def to(self, *args: Any, **kwargs: Any) -> Batch:
-        """Like `Module.to`: every tensor moves, and a float dtype casts only the floats.
+        """Moves every tensor, as `Module.to` does. A float dtype casts only the floats.
 
         The fields that have one dtype leave the host in one transfer, unless they are large.
         """
@@ -84,11 +86,11 @@ class Batch(dict[Any, Any]):
         return _mapped(self, move)
 
     def pin_memory(self) -> Batch:
-        """Pins every tensor. `DataLoader(pin_memory=True)` calls it."""
+        """Pins the memory of every tensor. `DataLoader(pin_memory=True)` calls this method."""
         return _mapped(self, lambda tensor: tensor.pin_memory())
 
     def to_tensors(self) -> dict[str, Tensor]:
-        """The plain tensors that a program from `export` takes.
+        """Returns the dict of plain tensors that a program from `export` takes.
 
         A folded field gives its leaves along one axis. Each dim but the outermost gives its
         lengths, under a key that names the dims down to it. Fields that are not tensors are
@@ -105,8 +107,9 @@ class Batch(dict[Any, Any]):
     ) -> Batch:
         """Refolds each field that has the last of `dims`, or each one named in `fields`.
 
-        A field gets those of `dims` that it has, and always its innermost dim. `padding`
-        takes the options of `FoldedTensor.refold`, and `pad_to_multiple_of` may be by dim too.
+        A field gets an axis for each of `dims` that it has, and always for its innermost dim.
+        `padding` takes the options of `FoldedTensor.refold`. Here, `pad_to_multiple_of` may also
+        map dims to multiples.
         """
         given: Any = as_dims(dims[0]) if len(dims) == 1 else dims
         folded = {key: x for key, x in self.items() if isinstance(x, FoldedTensor)}

@@ -30,7 +30,7 @@ class Budget(NamedTuple):
         return self._replace(packed=bool(self.packed), **options)  # type: ignore[arg-type]
 
     def batches_of(self, lengths: Integers, shuffle: bool, first: int = 0) -> Padded | Packed:
-        """`first` is the number that errors give the first sample."""
+        """Plans batches for these lengths. Errors number the samples from `first`."""
         multiple = self.pad_to_multiple_of or 1
         room = self.max_tokens // multiple * multiple
         sizes = lengths if self.max_length is None else np.minimum(lengths, self.max_length)
@@ -64,7 +64,7 @@ class Padded:
 
     @cached_property
     def _classes(self) -> tuple[Integers, Integers, Integers]:
-        """For each length, falling: itself, its samples, and how far they may fall back."""
+        """Each length, longest first, its number of samples, and how far those may fall back."""
         lengths, ties = (values[::-1] for values in np.unique(self._sizes, return_counts=True))
         fitting = np.minimum(self._max_tokens // np.maximum(lengths, 1), self._most)
         may_move = (ties <= fitting) & (fitting > 1) & self.mixes
@@ -115,7 +115,7 @@ class Packed:
 
 
 def _falling_order(sizes: Integers) -> Integers:
-    """It is stable. NumPy sorts narrow integers by radix."""
+    """The stable order by falling size. Keys are narrowed, since NumPy sorts those by radix."""
     largest = sizes.max(initial=0)
     return np.argsort((largest - sizes).astype(np.min_scalar_type(largest)), kind="stable")
 

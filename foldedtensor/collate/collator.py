@@ -43,24 +43,24 @@ def fold_collate(
     transforms: Iterable[Transform] = (),
     format_version: int | None = None,
 ) -> Collator:
-    """A picklable, stateless `collate_fn` that turns samples into folded tensors.
+    """Makes a picklable, stateless `collate_fn` that turns samples into folded tensors.
 
-    It takes a list of samples, a dict of columns or Arrow data, and returns a `Batch`.
+    The collator takes a list of samples, a dict of columns or Arrow data, and returns a `Batch`.
     Samples that are bare lists or arrays give one `FoldedTensor`, and tuples give a tuple.
 
     `fields` maps key paths such as "visits.codes" to the names of their dims, or to a `Field`,
-    `Spans` or `Index`. Without it every field is taken: one of depth k gets the first k
-    `full_names`, or else names made from its path. `data_dims` applies to each field as far as
-    it goes.
+    `Spans` or `Index`. Without `fields`, the collator takes every field: a field of depth k gets
+    the first k `full_names`, or else names made from its path. Each field gets an axis for those of
+    `data_dims` that it has, and for its innermost dim.
 
-    `truncate` cuts dims before padding, in every field that has them. A cut is a slice, a list
-    of slices or a `RandomCrop`. Under a pair such as ("word", "piece"), it counts pieces and
-    keeps whole words. `pad_to` fixes the widths of axes, and `pad_to_multiple_of` rounds them
-    up, by dim or for every axis but the first. `transforms` then run in order, each from a
-    `Batch` to a `Batch`.
+    `truncate` cuts dims before padding, in every field that has them. A cut is a slice, a list of
+    slices or a `RandomCrop`. Under a pair of dims such as ("word", "piece"), the cut counts pieces
+    and keeps whole words. `pad_to` fixes the widths of axes, and `pad_to_multiple_of` rounds them
+    up, by dim or for every axis but the first. `transforms` then run in order, each from a `Batch`
+    to a `Batch`.
 
-    `collate.to_dict()` gives JSON data that `fold_collate(**config)` takes back. Only such data
-    has a `format_version`.
+    `collate.to_dict()` gives JSON data that `fold_collate(**config)` takes back. `format_version`
+    is only for such data.
 
     >>> collate = fold_collate(full_names=("doc", "word"), truncate={"word": slice(2)})
     >>> batch = collate([{"ids": [1, 2, 3], "label": 0}, {"ids": [4], "label": 1}])
@@ -143,9 +143,9 @@ class Collator:
         self._plan_for = lru_cache(16)(partial(_plan_for, full_names, data_dims, shaping))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON data, which `fold_collate(**config)` takes back.
+        """Returns the options as plain JSON data, which `fold_collate(**config)` takes back.
 
-        It includes this package's transforms. Any other transform is an error.
+        The data includes this package's transforms. Any other transform is an error.
         """
         return self._encoded(as_json=True)
 
@@ -244,9 +244,9 @@ class Collator:
 
 
 def restore_collator(config: dict[str, Any], default_dtype: str) -> Collator:
-    """Stored files name this function, like those of `foldedtensor.stored`.
+    """Rebuilds a stored collator. Files name this function, as they do those of `stored`.
 
-    The default dtype decides that of floats, so it is there for the caches of `datasets`.
+    The default dtype decides the dtype of floats, so it is stored for the caches of `datasets`.
     """
     require(config, dict, "a collator")
     return fold_collate(**config)
@@ -256,7 +256,7 @@ torch.serialization.add_safe_globals([restore_collator])
 
 
 def _shown(field: Any) -> str:
-    """A field that has only names is written as those."""
+    """The repr of a field, or just the names of its dims if it has no other option."""
     return repr(field.full_names if len(options_of(field)) == 1 else field)
 
 

@@ -18,9 +18,9 @@ from .fields import Described, Field, Index, Spans, as_described
 
 class Column(NamedTuple):
     key: Any
-    """Its key in the batch."""
+    """The field's key in the batch."""
     field: Any
-    """Its `Field`, `Spans` or `Index`. Objects that were not declared may have more dims there."""
+    """The `Field`, `Spans` or `Index`. For undeclared objects, it may name more dims."""
     names: Names
     data_dims: tuple[int, ...]
     reader: _C.Field
@@ -47,7 +47,7 @@ def as_far_as_it_goes(data_dims: tuple[Dim, ...] | None, names: Names) -> tuple[
 
 
 def declare(fields: Mapping[Any, Any], data_dims: tuple[Dim, ...] | None) -> list[Column]:
-    """`data_dims` is the default for the fields that have none."""
+    """Makes a column of each field. `data_dims` is the default for fields that have none."""
     if not isinstance(fields, Mapping) or not fields:
         raise ValueError(f"fields must map key paths to dims, but is {fields!r}")
     described, columns = {}, []
@@ -101,7 +101,7 @@ def _declare_one(
 
 
 def _reading_of_spans(spans: Spans, fields: Mapping[Any, Described]) -> tuple[Any, dict[str, Any]]:
-    """Their dtype and the options of their reader. Bounds are read like the offsets."""
+    """The dtype of spans and the options of their reader. Bounds are read like the offsets."""
     options: dict[str, Any] = {"pair_keys": tuple(spans.keys)}
     if spans.missing is not UNSET:
         load([spans.missing], reader("missing"), 1, dtype_code(torch.int64))

@@ -27,7 +27,7 @@ _DATACLASSES = (Field, Spans, Index, RandomCrop, Pool, PoolSpans, SortByLength)
 
 
 def encode(value: Any, as_json: bool) -> Any:
-    """Without `as_json`, tuples and the objects of other libraries stay as they are."""
+    """Makes an option plain data. Without `as_json`, tuples and foreign objects stay unchanged."""
     kind = type(value)
     if value is None or isinstance(value, str | int):
         return builtin(value)
@@ -66,7 +66,7 @@ def _hashable(value: Any) -> Any:
 
 
 def _pack(**attributes: Any) -> Pack:
-    """It holds what it learnt from its model, so the model is not needed again."""
+    """Rebuilds a `Pack` from what it learnt about its model, so the model is not needed again."""
     pack = Pack(attributes["field"], None)
     if unknown := [name for name in attributes if not hasattr(pack, name)]:
         raise TypeError(f"Pack has no {unknown[0]!r}")

@@ -15,12 +15,13 @@ from ..loading.arrow import Rows, Source, decoders_of, open_dataset
 class ArrowDataset(Dataset[Any]):
     """Gives a `DataLoader` rows that `fold_collate` reads straight from Arrow's buffers.
 
-    `source` is a `datasets.Dataset`, a `datasets.IterableDataset` or a `pyarrow.Table`.
-    Opening it copies no values, and a spawned worker reopens a dataset's files. Batches
-    equal those of the Python rows, but that a column's type fixes its depth and its kind
-    of number even where a batch has no values.
+    `source` is a `datasets.Dataset`, a `datasets.IterableDataset` or a `pyarrow.Table`. Opening it
+    copies no values, and a spawned worker reopens a dataset's files. The batches equal those made
+    from Python rows, except that a column's type fixes its depth and its kind of number, even where
+    a batch has no values.
 
-    A format's choice of columns holds. A `with_transform` runs, on Python rows as usual.
+    If the dataset's format chooses columns, the rows have only those. A transform from
+    `with_transform` still runs, on Python rows as usual.
 
     >>> import pyarrow as pa
     >>> dataset = ArrowDataset(pa.table({"ids": [[1, 2], [3], [4]]}))
@@ -86,7 +87,7 @@ class _Indexed(ArrowDataset):
 
 
 class _Stream(ArrowDataset, IterableDataset[Any]):
-    """`datasets` itself splits the stream among workers and ranks, and resumes it."""
+    """A stream of `datasets`, which splits itself among workers and ranks, and can resume."""
 
     def __init__(self, source: Any):
         import datasets
@@ -104,7 +105,7 @@ class _Stream(ArrowDataset, IterableDataset[Any]):
         # Rows without types, or to be decoded, are Python objects whatever is asked for.
         is_arrow = source.features is not None and not decoders_of(source.features)
         if start and start["examples_iterable"].get("type") != "RebatchedArrowExamplesIterable":
-            is_arrow = False  # It is the state of a pass over Python rows.
+            is_arrow = False  # The state comes from a pass over Python rows.
         # This copy has an epoch of its own, while that of the source is shared among the workers.
         rows = source.with_format("arrow" if is_arrow else format_of_stream(source))
         rows.set_epoch(epoch)
@@ -113,7 +114,7 @@ class _Stream(ArrowDataset, IterableDataset[Any]):
         return self._keeping_state(rows)
 
     def _keeping_state(self, rows: Any) -> Iterator[Any]:
-        """The source gives the state of the pass, as it would if it were read directly."""
+        """Yields the rows, and gives the source the state that a direct read would have left."""
         for row in rows:
             self.source._state_dict = rows._state_dict
             yield row

@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 
 def _distinct(values: list[Any]) -> list[Any]:
-    """A repeated object shows no new field, and a few of them can stand for billions."""
+    """Drops repeats, which show no new field. A few shared objects can stand for billions."""
     return list({id(value): value for value in values}.values())
 
 
@@ -71,7 +71,7 @@ def discover(
 
 
 def _discover_arrow(rows: Rows, path: tuple[Any, ...], lists: tuple[int, ...]) -> Iterator[Found]:
-    """The type shows the fields, but for the columns that only their Python values explain."""
+    """Finds fields from the Arrow type, or from Python values where the type cannot tell."""
     source = rows.source
     if source.names is None:
         found = _typed(source.data.type, path, lists, 1)
@@ -144,7 +144,7 @@ def column_for(
         names = full_names[: sum(found.lists) + found.array_axes]
     every_name = names
     if found.kind == "objects":
-        # They stay as they are, so they need only the dims that lead to them or cut them.
+        # Objects stay as they are, so they need only the dims that lead to them or cut them.
         cut = [dim + 1 for dim, name in enumerate(names) if name in truncated]
         depth = max([1, sum(found.lists[:-1]), *cut])
         names = (

@@ -51,18 +51,20 @@ class _Described:
 
 @dataclass(frozen=True, repr=False)
 class Field(_Described):
-    """A field with named dims, the first of which is the batch's.
+    """Describes a field by the names of its dims, the first of which counts the samples.
 
-    The options are those of `as_folded_tensor`. Levels below the dims are feature axes,
-    which must be even. Give a `dtype` if it must not depend on the values in a batch.
-    `pad_value` is 0 by default, but -100 for signed integers under the key "labels". An
-    `optional` field that no sample has is left out of the batch. `features` gives the
-    sizes of the feature axes, which even an empty batch then has.
+    The options are those of `as_folded_tensor`. Levels below the dims are feature axes, which must
+    be even. Give a `dtype` if it must not depend on the values in a batch. `pad_value` is 0 by
+    default, but -100 for signed integers under the key "labels". An `optional` field that no sample
+    has is left out of the batch. `features` gives the sizes of the feature axes, so that even an
+    empty batch has those axes.
 
-    `vocab` turns strings into ids. It is a list, a dict, or a `ClassLabel` of `datasets`. A
-    string that it lacks is an error, or else becomes `unknown`: an id, or one of its strings.
-    `unit` turns times into counts since 1970 and durations into counts, such as "s" or "D".
-    Times with a zone need a unit like "s, UTC".
+    `vocab` turns strings into ids. It is a list, a dict, or a `ClassLabel` of `datasets`. A string
+    that the vocabulary lacks is an error, unless you give `unknown` to replace it: an id, or a
+    string of the vocabulary.
+
+    `unit`, such as "s" or "D", turns times into counts since 1970, and durations into counts. Times
+    with a zone need a unit like "s, UTC".
 
     >>> collate = fold_collate({"tags": Field(("doc", "word"), pad_value=-100)})
     >>> collate([{"tags": [1, 2]}, {"tags": [3]}])["tags"].tolist()
@@ -89,7 +91,7 @@ class Field(_Described):
         if self.vocab is not None:
             self._set("vocab", _check_vocab(self.vocab))
         if (self.vocab, self.unknown, self.unit) != (None, None, None):
-            reader("the field", **self.decoding())  # It checks these options.
+            reader("the field", **self.decoding())  # The reader checks these options.
         if self.pad_value is not None:
             self._set("pad_value", check_pad_value(self.pad_value))
         if self.dtype is not None:
@@ -117,19 +119,21 @@ class Field(_Described):
 
 @dataclass(frozen=True, repr=False)
 class Spans(_Described):
-    """A field of half-open ranges of the items of `over`, which another field has.
+    """Describes a field of spans over the items of `over`, a dim of another field.
 
-    A span is a dict with the two `keys`, or a row that starts with its bounds, such as
-    `[0, 2, "PER"]`. It counts from the start of the innermost dim that it shares with that
-    field, and must lie inside it. The tensor gets a last axis of 2. With `missing=0`, an absent
-    list is empty and an absent span is (0, 0). `optional` is that of `Field`.
+    A span is a dict with the two `keys`, or a row that starts with its half-open bounds, such as
+    `[0, 2, "PER"]`. A span counts from the start of the innermost dim that the two fields share,
+    and must lie inside its item of that dim. The tensor gets a last axis of size 2. With
+    `missing=0`, an absent list is empty and an absent span is (0, 0). `optional` works as in
+    `Field`.
 
-    `inclusive=True` says that the data's ends are the last items; the tensor is half-open all
-    the same. Unless `inclusive` is given, a row like `[3, 3, "PER"]` is an error, not an empty
+    `inclusive=True` says that each end in the data is the span's last item; the tensor is half-open
+    all the same. Unless `inclusive` is given, a row like `[3, 3, "PER"]` is an error, not an empty
     span. `offsets` is the key of a field with the (begin, end) of each item, in characters or
     seconds. The bounds are then in that unit, and each span becomes the items that it overlaps.
 
-    >>> collate = fold_collate({"ids": ("doc", "word"), "ents": Spans(("doc", "ent"), "word")})
+    >>> ents = Spans(("doc", "ent"), over="word")
+    >>> collate = fold_collate({"ids": ("doc", "word"), "ents": ents})
     >>> collate([{"ids": [7, 8, 9], "ents": [{"begin": 1, "end": 3}]}])["ents"].tolist()
     [[[1, 3]]]
     """
@@ -155,15 +159,15 @@ class Spans(_Described):
 
 @dataclass(frozen=True, repr=False)
 class Index(_Described):
-    """A field of integers that point at items of `over`, such as heads or relations.
+    """Describes a field of integers that point at items of `over`, such as heads or relations.
 
-    Like a span, an index counts from the start of the innermost dim outside `over` that it
-    shares with the field that has `over`. -1, `pad_value` and `missing` stand for no target,
-    and the last two must be negative. `features` and `optional` are those of `Field`.
+    Like a span, an index counts from the start of the innermost dim outside `over` that it shares
+    with the field that has `over`. The values -1, `pad_value` and `missing` stand for no target, so
+    the last two must be negative. `features` and `optional` work as in `Field`.
 
-    When items are dropped, the indices are renumbered, and one whose target is gone is dropped
-    with its row. If that row is itself an item that indices point at, as a word with its head
-    is, the row stays and the index becomes `pad_value`.
+    When items are dropped, the indices are renumbered, and an index whose target is gone is dropped
+    with its row. But that row may itself be an item that indices point at, such as a word with its
+    head. Then the row stays, and the index becomes `pad_value`.
 
     >>> fields = {"ids": ("doc", "word"), "heads": Index(("doc", "word"), over="word")}
     >>> collate = fold_collate(fields, truncate={"word": slice(1, None)})
@@ -197,7 +201,7 @@ Described = Field | Spans | Index
 
 
 def as_described(field: Any) -> Described:
-    """From the names of the dims, or from a dict of the arguments of `Field` or `Spans`."""
+    """Describes a field, given the names of its dims or a dict of `Field` or `Spans` arguments."""
     if isinstance(field, Mapping):
         return (Spans if "over" in field else Field)(**field)
     return field if isinstance(field, Described) else Field(field)
@@ -208,7 +212,7 @@ def _is_integer(value: Any) -> bool:
 
 
 def _check_vocab(vocab: Any) -> tuple[str, ...] | dict[str, int]:
-    """A copy, since the collator must not change when the original does."""
+    """Checks and copies a vocabulary, since the collator must not change with the original."""
     if isinstance(vocab, Mapping):
         return dict(vocab)
     words = getattr(vocab, "names", vocab)

@@ -14,7 +14,7 @@ from ..loading.nesting import is_dense, items_of
 
 
 def read_lengths(given: Any) -> Integers:
-    """From one integer per sample, or from an Arrow or `datasets` column."""
+    """Reads the lengths from one integer per sample, or from an Arrow or `datasets` column."""
     rows = as_rows(given, formats=(None, "arrow", "numpy", "torch"))
     lengths = as_integers(given if rows is None else _read_lengths(rows.source), "lengths")
     if lengths.ndim != 1:
@@ -23,7 +23,7 @@ def read_lengths(given: Any) -> Integers:
 
 
 def length_of(value: Any) -> int:
-    """An integer stands for itself. Of Python lists, the leaves are counted as in Arrow."""
+    """The length of a sample: an integer as it is, or else its leaves, counted as in Arrow."""
     if items_of(value) is None and as_record(value) is None and not np.ndim(value):
         return operator.index(value)
     return max(_leaves(value).values(), default=0)
@@ -63,7 +63,7 @@ def _lengths_of(array: Any) -> Any:
 
 
 def _leaves_per_row(array: Any, is_sample: bool) -> list[Integers]:
-    """For each field that the rows hold in lists. Inner lists of a fixed size are feature axes."""
+    """Counts each row's leaves, for each field in lists. Inner fixed-size lists are features."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -12,7 +12,7 @@ from ..stored import VERSION, builtin, check_version, require
 
 
 class NamedLists(list[Any]):
-    """An ordinary list, but for `full_names`, by which a `Batch` selects inside it.
+    """An ordinary list that also has `full_names`, by which a `Batch` selects inside it.
 
     Libraries rebuild a list as `type(old)(items)`. Such a copy has no names, like a plain list.
     """
@@ -28,7 +28,7 @@ class NamedLists(list[Any]):
 
 
 def named(items: list[Any], names: Names | None) -> list[Any]:
-    """A list with one object per sample needs no names, and stays plain."""
+    """Gives lists their names. A list of one object per sample needs none, and stays plain."""
     return NamedLists(items, names) if names and len(names) > 1 else items
 
 

@@ -24,17 +24,16 @@ def fold_map(
     collate: Callable[[Any], Any],
     **map_options: Any,
 ) -> Any:
-    """`dataset.map` in batches, with a `function` from a `Batch` to a dict of new columns.
+    """Runs `dataset.map` in batches, with a `function` from a `Batch` to a dict of new columns.
 
-    Each result has one outermost item per sample. A folded tensor is stored as nested lists
-    without its padding; a plain tensor or a list is stored as it is. A result that would
-    not line up with its row is an error. The other columns and
-    the format stay. `map_options` are those of `datasets`, such as `batch_size`, `num_proc`
-    and `remove_columns`.
+    Each result must have one outermost item for each sample. A folded tensor is stored as nested
+    lists without its padding; a plain tensor or a list is stored as it is. A result that would not
+    line up with its row is an error. The dataset keeps its other columns and its format.
+    `map_options` are those of `datasets`, such as `batch_size`, `num_proc` and `remove_columns`.
 
     >>> import datasets
     >>> dataset = datasets.Dataset.from_dict({"ids": [[1, 2], [3]]})
-    >>> fold_map(dataset, lambda batch: {"twice": batch["ids"] * 2}, fold_collate())[1]
+    >>> fold_map(dataset, lambda batch: {"twice": batch["ids"] * 2}, collate=fold_collate())[1]
     {'ids': [3], 'twice': [6]}
     """
     import datasets
@@ -84,7 +83,7 @@ def fold_map(
 
 @dataclass(frozen=True)
 class _Step:
-    """`datasets` finds its cache by a hash of this, so it holds no sets and no caches."""
+    """The callable that `map` runs. `datasets` hashes it, so it holds no sets and no caches."""
 
     function: Callable[..., Mapping[str, Any]]
     collate: Callable[[Any], Any]
@@ -92,7 +91,7 @@ class _Step:
     hidden: tuple[str, ...]
     removed: tuple[str, ...]
     default_dtype: torch.dtype
-    """Only for that hash, since results depend on it."""
+    """This is here only for the hash, since results depend on the default dtype."""
 
     def __call__(self, table: Any, *args: Any, **kwargs: Any) -> Any:
         import pyarrow as pa
@@ -142,7 +141,10 @@ def _as_column(name: str, result: Any) -> Any:
 
 
 def _without_widths(kind: Any) -> Any:
-    """Each process's first batch fixes a column's type, and an empty one may not know a width."""
+    """The Arrow type without the fixed sizes of its lists.
+
+    Each process's first batch fixes a column's type, and an empty batch may not know a width.
+    """
     import pyarrow as pa
 
     if not pa.types.is_nested(kind):

@@ -27,7 +27,7 @@ def _can_share_a_transfer(tensor: Tensor) -> bool:
 def moved_together(
     fields: Mapping[Any, Any], device: torch.device, floats: torch.dtype | None
 ) -> dict[int, Tensor]:
-    """The small tensors of the host on the device, by the `id` of the original."""
+    """Sends the host's small tensors to the device, and maps each original's `id` to its copy."""
     groups: dict[torch.dtype, list[Tensor]] = {}
     for _, tensor in tensors_in(fields):
         if _can_share_a_transfer(tensor):
@@ -38,7 +38,7 @@ def moved_together(
         for dtype, tensors in groups.items():
             sent = send_together([x.as_subclass(Tensor).to(dtype) for x in tensors], device)
             for original, result in zip(tensors, sent, strict=True):
-                # As a view, it would keep autograd from seeing edits in place.
+                # As a view, the result would keep autograd from seeing edits in place.
                 result = result.detach()
                 if isinstance(original, Carrier):
                     result = adopt(result, original._layout, original._traits)

@@ -35,7 +35,7 @@ class Part:
     values: Any = None
     """What `load` gave, a tensor, or None where only the lengths matter."""
     layout: Layout | None = None
-    """None for leaves along one axis."""
+    """The layout of the values, or None for leaves along one axis."""
     pad: Number = 0
     lost: Any = None
     """For spans and indices, a boolean array that marks the rows whose target is gone."""
@@ -107,7 +107,7 @@ class Narrowing:
         return lost is not None and bool(lost.any())
 
     def _must_stay(self, link: Link) -> bool:
-        """Whether the rows are items that the targets are, lie in, or point at in their turn."""
+        """Whether the link's targets are its rows, lie in its rows, or point at them in turn."""
         needed = list(self.parts[link.counted].names[: link.over + 1])
         for name in needed:  # The list grows meanwhile.
             for other in self._links:
@@ -133,7 +133,7 @@ class Narrowing:
         part.lost = None
 
     def _renumber(self, link: Link, picks: _C.Picks) -> None:
-        """Makes the pointers count the picked items, and marks those that had others."""
+        """Makes the pointers count the picked items, and marks those whose target is gone."""
         part, counted = self.parts[link.pointers], self.parts[link.counted]
         values = part.values if part.layout is None else leaves_of(part.values, part.layout)
         old = values.cpu().long().numpy()

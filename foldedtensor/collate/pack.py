@@ -27,22 +27,23 @@ _PER_TOKEN = ("labels", "attention_mask", "position_ids", "token_type_ids")
 class Pack:
     """Joins the sequences of a field in one row, as the inputs of a transformers model.
 
-    It tries `model` once on a few tokens, and keeps only what it learnt: what keeps the
-    sequences apart, where positions start, and whether labels shift. It refuses a model whose
+    The constructor tries `model` once on a few tokens, and keeps only what it learnt: what keeps
+    the sequences apart, where positions start, and whether labels shift. It refuses a model whose
     sequences would mix. `map_sequences` works for any model, and is often faster on a CPU.
 
-    The field becomes `input_ids`. It and every field with one value per token get shape
-    (1, tokens), under a new outermost dim "pack". With `size`, the samples fill rows of that
-    length in order. A sequence is an item of `dim`: by default, a row of the padded field,
-    or else a sample. The batch gains `position_ids`, FlashAttention's bounds and, if the
-    model needs one, an `attention_mask`. If the model shifts labels, `labels` skip each
-    sequence's first token, and are the ids if there are none.
+    The field becomes `input_ids`. That field, and every field with one value per token, gets the
+    shape (1, tokens), under a new outermost dim "pack". With `size`, the samples fill rows of that
+    length in order. A sequence is an item of `dim`. By default, it is a row of a padded field, or a
+    sample of a flat one. The batch gains `position_ids`, FlashAttention's bounds and, if the model
+    needs one, an `attention_mask`. If the model shifts labels, `labels` skip each sequence's first
+    token; a batch without labels gets them from its ids.
 
-    `model=None` is for your own code that reads the bounds. Then `causal` (true by default)
-    says that labels shift and that the mask hides later tokens, `mask` adds the mask (by
-    default, if not `causal`), and `first_position` is where positions start.
+    Pass `model=None` if your own code reads the bounds. Then `causal` (true by default) says that
+    labels shift and that the mask hides later tokens. `mask` says whether to add the mask, which by
+    default is added only if `causal` is false. `first_position` is where positions start.
 
-    >>> collate = fold_collate(full_names=("doc", "token"), transforms=[Pack("ids", None)])
+    >>> pack = Pack("ids", model=None)
+    >>> collate = fold_collate(full_names=("doc", "token"), transforms=[pack])
     >>> batch = collate([{"ids": [7, 8]}, {"ids": [9]}])
     >>> [batch[key].tolist() for key in ("input_ids", "position_ids", "labels")]
     [[[7, 8, 9]], [[0, 1, 0]], [[-100, 8, -100]]]
@@ -53,7 +54,7 @@ class Pack:
     mask_dtype: torch.dtype | None = None
     left_out: tuple[str, ...] = ()
     shifts_labels: bool | None = None
-    """None without a model."""
+    """Whether the model shifts its labels, or None without a model."""
     longest_sequence: int | None = None
     longest_row: int | None = None
 
@@ -93,7 +94,7 @@ class Pack:
         return self.causal if self.shifts_labels is None else self.shifts_labels
 
     def require_labels_taken(self, keys: Collection[Any]) -> None:
-        """The collator calls this with the keys of samples whose labels it did not read."""
+        """Refuses samples with labels that the collator did not read. `keys` are the samples'."""
         if self._shifts and "labels" in keys:
             raise ValueError(
                 "the samples have 'labels', but the collator's fields do not, so Pack would make "
@@ -227,7 +228,7 @@ def _are_classes(labels: Any, layout: Layout) -> bool:
 
 
 def _given_positions(given: FoldedTensor, rows: PackedRows, recipe: Recipe) -> Tensor:
-    """Without a mask, a model finds where sequences begin from their positions."""
+    """Checks the batch's own positions, by which a model without a mask finds the sequences."""
     ours = send(rows.positions(recipe.first_position), given.device)
     if given.shape != ours.shape:
         raise ValueError("'position_ids' needs one number for each token")

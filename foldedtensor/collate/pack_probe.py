@@ -25,8 +25,8 @@ _OPTIONAL = (
     "max_length_q",
     "max_length_k",
 )
-# Options of configs, each with what divides it to give the most tokens that it leaves alone.
-# A model would use our mask in place of these local windows.
+# Options of configs that set a local window, which a model would replace with our mask. Dividing an
+# option by its number here gives the most tokens that the window leaves alone.
 _WINDOWS = {
     "sliding_window": 1,
     "sliding_window_size": 1,
@@ -35,7 +35,7 @@ _WINDOWS = {
     "attention_window": 2,
     "local_attention": 2,
 }
-# These count the cells of a row, whatever the positions say.
+# These options count the cells of a row, whatever the positions say.
 _ROW_COUNTS = {"attention_chunk_size": 1, "index_topk": 1, "keep_window_size": 1, "floor_scale": 2}
 
 
@@ -72,7 +72,7 @@ def probe(model: nn.Module) -> Learnt:
 
 
 def _limits(config: Any, recipe: Recipe) -> tuple[int | None, int | None]:
-    """The longest sequence and row. What changes at a great length, a few tokens cannot show."""
+    """The longest safe sequence and row, from the config, since a few tokens cannot show them."""
     options = config.to_dict()
     sequence = [probing.rescaling_length(config), *_sizes(options, _WINDOWS if recipe.mask else {})]
     return min(filter(None, sequence), default=None), min(
@@ -167,7 +167,7 @@ class _Trial:
         return gap if leaks[0] <= self.same_shape and leaks[1] <= self.same_work else torch.inf
 
     def shifts_labels(self) -> bool:
-        """A model that shifts its labels has nothing to score if only the first one is given."""
+        """Whether the model shifts labels. If so, it has nothing to score with only the first."""
         if not self.takes_labels:
             return False
         ids, scored = self.ids[None, : _LENGTHS[0]], []

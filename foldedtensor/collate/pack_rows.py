@@ -49,7 +49,10 @@ class PackedRows:
         self._lengths = lengths
 
     def _with_padding(self, lengths: Integers, dim: int) -> Integers:
-        """No segment of padding is longer than a sequence, so the model has its positions."""
+        """The lengths of the segments, with those of the padding.
+
+        No segment of padding is longer than a sequence, so the model has positions for it.
+        """
         structure, piece = self.layout.structure, max(self.longest, 1)
         gaps = self.shape[1] - structure.counts(0, len(self.tokens))
         segments = []

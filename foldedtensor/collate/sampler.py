@@ -20,18 +20,22 @@ _Plan = tuple[Integers, list[int], list[int]]
 class TokenBudgetSampler(Sampler[list[int]]):
     """A `batch_sampler` whose batches fit a budget of `max_tokens`.
 
-    By default, a batch has samples of similar length, and its size is their number times the
-    longest length. With `packed`, its size is the sum of the lengths, and samples of any length
-    meet. An empty sample counts as 1. `lengths` has one integer per sample, or is an Arrow or
-    `datasets` column of lists, whose leaves are counted; among dicts, those of the largest field.
-    `max_samples` limits the samples of a batch. `max_length` and `pad_to_multiple_of` say that
-    the collator will truncate to that length, and round its widths up.
+    By default, a batch has samples of similar length, and its size is the number of samples times
+    the longest length. With `packed`, the size is the sum of the lengths, and samples of any length
+    share a batch. An empty sample counts as 1. `lengths` has one integer per sample, or is an Arrow
+    or `datasets` column of lists, whose leaves are counted. In a column of dicts, the field with
+    the most leaves counts.
 
-    Each sample appears once an epoch, in an order fixed by `seed` and the epoch. Each pass is a
-    new epoch, and `set_epoch` chooses the next one. Without `shuffle`, the longest come first.
-    `num_replicas` and `rank` default to those of torch's process group. Every rank gets as many
-    batches: the largest are split to that end. Only if there are too few samples for that do the
-    epoch's first batches come twice, fewer than `num_replicas` samples in all.
+    `max_samples` limits the number of samples in a batch. `max_length` tells the sampler that the
+    collator will truncate to that length, and `pad_to_multiple_of` that it will round widths up.
+
+    Each sample appears once an epoch, in an order fixed by `seed` and the epoch. Each pass is a new
+    epoch, and `set_epoch` chooses the next one. Without `shuffle`, the longest samples come first.
+
+    `num_replicas` and `rank` default to those of torch's process group. Every rank gets the same
+    number of batches, and the largest batches are split to reach that number. Only if there are too
+    few samples to split do the epoch's first batches come twice, which repeats fewer than
+    `num_replicas` samples in all.
 
     >>> list(TokenBudgetSampler([2, 5, 3, 2], max_tokens=6, shuffle=False))
     [[1], [2, 0], [3]]
@@ -75,7 +79,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
         vars(self).update({"_budget": budget, "_choices": 0} | state)
         self._batches = self._budget.batches_of(self.lengths, self.shuffle)
 
-    # Lightning starts the process group after the sampler is made, so these ask for it late.
+    # Lightning starts the process group after the sampler is made, so these properties ask late.
     @property
     def num_replicas(self) -> int:
         return self._num_replicas or (dist.get_world_size() if _has_group() else 1)
@@ -98,7 +102,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
 
     @property
     def sampler(self) -> TokenBudgetSampler:
-        """Lightning and accelerate call `set_epoch` on a batch sampler's `sampler`."""
+        """The sampler itself, since Lightning and accelerate call `sampler.set_epoch` on it."""
         return self
 
     def __len__(self) -> int:
@@ -121,7 +125,7 @@ class TokenBudgetSampler(Sampler[list[int]]):
 
 
 class _Epoch(Iterator[list[int]]):
-    """torchdata's `StatefulDataLoader` saves and restores the state of this iterator."""
+    """One pass over the batches. torchdata's `StatefulDataLoader` saves and restores its state."""
 
     def __init__(self, sampler: TokenBudgetSampler):
         self._sampler, self._epoch, self._done = sampler, sampler.epoch, 0
@@ -173,7 +177,7 @@ class _Epoch(Iterator[list[int]]):
                 f"but this one has {self._options()}"
             )
         self._epoch, self._done, self._plan = state["epoch"], state["done"], None
-        # After a finished epoch, the loader starts the next one, or one that the user has set.
+        # After a finished epoch, the DataLoader starts the next one, or one that the user has set.
         is_finished = self._done >= state["options"]["batches"]
         sampler.epoch = max(sampler.epoch, self._epoch + is_finished)
 

@@ -121,7 +121,7 @@ class _Opened:
         return Part(key, _names_of(key, layout), layout.structure, data, layout, traits.pad_value)
 
     def _plain(self, key: str, value: Any) -> Part | None:
-        """A list or a plain tensor. Without names, its first axis is taken for the samples."""
+        """The part for a list or a plain tensor. Without names, its first axis is the samples."""
         is_list = isinstance(value, list | tuple)
         if not is_list and not (isinstance(value, Tensor | np.ndarray) and value.ndim):
             return None
@@ -181,7 +181,7 @@ def _has_inner_rows(items: Any) -> bool:
 
 
 def _link(tensor: Carrier, origin: Layout, at: int) -> Link:
-    """The part of the tensor has the number `at`, and that of its origin the next one."""
+    """Links part number `at`, which is the tensor's, to the next part, which is its origin's."""
     layout, traits = tensor._layout, tensor._traits
     own, names, over = layout.full_names or (), origin.full_names or (), len(origin) - 1
     shared = shared_names(own, names, over)

@@ -18,10 +18,11 @@ from .selecting import RESTORATION
 
 @dataclass(frozen=True)
 class SortByLength:
-    """Orders the samples of every field by how many leaves they have in `field`, most first.
+    """Sorts the samples of a batch by their number of leaves in `field`, longest first.
 
-    Folded fields come back padded on the right. `restoration_indices` is added: indexing one
-    row per sample with it gives the original order.
+    Every field is reordered, and folded fields come back padded on the right. The batch gains
+    `restoration_indices`. Indexing a tensor of one row per sample with them gives the original
+    order.
 
     >>> batch = fold_collate(transforms=[SortByLength("x")])([{"x": [1]}, {"x": [2, 3]}])
     >>> batch["x"].tolist(), batch["restoration_indices"].tolist()

@@ -21,15 +21,15 @@ from .lengths import length_of, read_lengths
 class TokenBudgetStream(IterableDataset[list[Any]]):
     """Turns a stream of samples into a stream of batches that fit a budget of `max_tokens`.
 
-    Give it to a `DataLoader` with `batch_size=None` and a `collate_fn`. It reads `buffer_size`
-    samples at a time, and batches them as `TokenBudgetSampler` would, with the same options.
-    `length` is the key of the field whose leaves count, or a function of a sample.
+    Give this dataset to a `DataLoader` with `batch_size=None` and a `collate_fn`. It reads
+    `buffer_size` samples at a time, and batches them as `TokenBudgetSampler` would, with the same
+    options. `length` is the key of the field whose leaves count, or a function of a sample.
 
-    The source splits itself among workers and ranks, as a stream of `datasets` does. Ranks may
-    then get different numbers of batches, so train for a number of steps.
+    The source must split itself among workers and ranks, as a stream of `datasets` does. Ranks may
+    then get different numbers of batches, so train for a fixed number of steps.
 
     >>> rows = [{"ids": [1, 2, 3]}, {"ids": [4]}, {"ids": [5, 6]}]
-    >>> stream = TokenBudgetStream(rows, "ids", max_tokens=4, shuffle=False)
+    >>> stream = TokenBudgetStream(rows, length="ids", max_tokens=4, shuffle=False)
     >>> loader = torch.utils.data.DataLoader(stream, batch_size=None, collate_fn=fold_collate())
     >>> [batch["ids"].tolist() for batch in loader]
     [[[1, 2, 3]], [[5, 6], [4, 0]]]
@@ -64,9 +64,10 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
         """Whether the state is that of the next pass, and not of one that has begun."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass, here and in the source.
+        """Chooses the epoch of the next pass, in this stream and in its source.
 
-        Without it each pass is a new epoch here, but only in a loader without workers.
+        Without this call, each pass is a new epoch of this stream, but only in a `DataLoader`
+        without workers.
         """
         if not self._is_next or self._state["epoch"] != epoch:
             self._start(check_size(epoch, "epoch", 0))
@@ -128,14 +129,14 @@ class TokenBudgetStream(IterableDataset[list[Any]]):
         return as_integers(list(map(length_of, values)), "lengths")
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the pass stands. torchdata's `StatefulDataLoader` saves this."""
+        """Returns where the current pass stands. torchdata's `StatefulDataLoader` saves this."""
         state = {**self._state, "options": self._options()}
         if state["source_epoch"] is None and hasattr(self.source, "set_epoch"):
             state["source_epoch"] = getattr(self.source, "epoch", state["epoch"])
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Makes the next pass go on from a state."""
+        """Makes the next pass resume from a state that `state_dict` returned."""
         if state["options"] != self._options():
             raise ValueError(
                 f"the state is that of a stream with {state['options']}, "

@@ -1,8 +1,8 @@
-"""Keeps accelerate, and so transformers' Trainer, from cutting a batch without a word.
+"""Keeps accelerate, and so transformers' Trainer, from silently cutting a batch.
 
-It takes the first axis of every tensor for the samples, which is not so of flat fields. A batch
-is checked as it leaves the collator or a worker, and in `Batch.to`. Only the loader that is
-fetching the batch at that moment is looked at.
+accelerate takes the first axis of every tensor for the samples, which is wrong for flat fields. A
+batch is checked as it leaves the collator or a worker, and in `Batch.to`. The check looks only at
+the `DataLoader` that is fetching the batch at that moment.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ def _callers_in(module: str) -> Iterator[tuple[str, Any]]:
 
 
 class _Remainder:
-    """The samples of the last batch, as `gather_for_metrics` reads them in a lone process.
+    """The number of samples in the last batch, as `gather_for_metrics` reads it in a lone process.
 
-    It cuts each result to that many rows. No sample was repeated, so the only result that needs
-    it is a loss which was repeated for each place of a full batch, as Trainer's is. This number
-    therefore cuts no other result, and is otherwise equal to the one that it replaces.
+    That function cuts each result to this many rows. No sample was repeated, so the only result
+    that needs the cut is a loss which was repeated for each place of a full batch, as Trainer's is.
+    This number therefore cuts no other result, and is otherwise equal to the one that it replaces.
     """
 
     def __init__(self, samples: int, batch_size: int):
@@ -75,7 +75,7 @@ class _Remainder:
 
 
 def guard_against_cuts(batch: Any) -> None:
-    """`batch` is a dict, a tuple or a tensor."""
+    """Keeps accelerate from cutting `batch`, or raises. `batch` is a dict, a tuple or a tensor."""
     module = sys.modules.get("accelerate.data_loader")
     if module is None or not module.GradientState().in_dataloader:
         return
@@ -101,7 +101,8 @@ def guard_against_cuts(batch: Any) -> None:
     if is_stream and not loader.dataset.drop_last and _is_evaluating():
         raise ValueError(
             "accelerate repeats samples to fill the last batches of a stream, and cannot drop them "
-            "from gathered results, since a stream has no length; evaluate on a dataset with one"
+            "from gathered results, since a stream has no length; evaluate on a dataset that "
+            "has a length"
         )
     batches = getattr(loader.batch_sampler, "batch_sampler", None)
     if isinstance(batches, TokenBudgetSampler) and batches.num_replicas > 1:

@@ -13,7 +13,7 @@ from .widths import check_widths
 
 
 class Refold:
-    """`Batch.refold` as a transform.
+    """A transform that refolds the fields of a batch, as `Batch.refold` does.
 
     >>> collate = fold_collate(full_names=("doc", "word"), transforms=[Refold("word")])
     >>> collate([{"ids": [1, 2]}, {"ids": [3]}])["ids"]
@@ -54,10 +54,12 @@ class Refold:
 
 @dataclass(frozen=True)
 class Pool:
-    """`FoldedTensor.pool` of a field. The result replaces it, or goes under `into`.
+    """A transform that pools one field, as `FoldedTensor.pool` does.
+
+    The result replaces the field, or goes under the key `into` if you give one.
 
     >>> batch = fold_collate(full_names=("doc", "word"))([{"x": [1, 2]}, {"x": [5]}])
-    >>> Pool("x", "doc", "sum", into="total")(batch)["total"]
+    >>> Pool("x", dim="doc", mode="sum", into="total")(batch)["total"]
     FoldedTensor([3, 5])
     """
 
@@ -76,11 +78,15 @@ class Pool:
 
 @dataclass(frozen=True)
 class PoolSpans:
-    """`FoldedTensor.pool_spans` of a field, over the field `spans`; `into` as in `Pool`.
+    """A transform that pools one field over spans, as `FoldedTensor.pool_spans` does.
 
-    >>> collate = fold_collate({"x": ("doc", "word"), "ents": Spans(("doc", "ent"), "word")})
+    `spans` is the key of the field that holds the spans. The result replaces the pooled field, or
+    goes under the key `into` if you give one.
+
+    >>> ents = Spans(("doc", "ent"), over="word")
+    >>> collate = fold_collate({"x": ("doc", "word"), "ents": ents})
     >>> batch = collate([{"x": [1, 2, 4], "ents": [(1, 3)]}])
-    >>> PoolSpans("x", "ents", "word")(batch)["x"]
+    >>> PoolSpans("x", spans="ents", over="word")(batch)["x"]
     FoldedTensor([[3.]])
     """
 

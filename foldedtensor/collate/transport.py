@@ -69,7 +69,7 @@ def _fail(message: str) -> None:
 def _parcel(value: Any) -> Any:
     pieces: list[Any] = []
     size = 0
-    # It stands for the memory of all the tensors, which the receiver supplies.
+    # This buffer stands for the memory of all the tensors, which the receiver supplies.
     memory = pickle.PickleBuffer(bytearray())
 
     def set_aside(values: Any) -> tuple[Any, ...]:
@@ -126,7 +126,7 @@ def _is_only_values(tensor: Tensor) -> bool:
 
 
 def _flat_values(tensor: Tensor) -> Any:
-    """Its bytes; for int64, integers that are narrower if that spares the pipe some work."""
+    """The tensor's bytes. int64 values are narrowed if that spares the pipe some work."""
     if tensor.dtype is torch.int64:
         values = tensor.numpy(force=True).ravel()
         is_worth_it = 1 << 13 <= values.nbytes < INLINE_BYTES
@@ -152,7 +152,7 @@ def _opened(memory: Any, start: int, count: int, kind: str) -> Any:
 
 
 def _take(piece: tuple[Any, ...], code: int, shape: tuple[int, ...]) -> Tensor:
-    """A copy, so that a field that is kept holds neither a file nor the other fields."""
+    """Copies a tensor out, so that a field that is kept holds neither a file nor other fields."""
     values, dtype = _opened(*piece), DTYPES[code]
     if dtype is torch.int64:
         return torch.from_numpy(values.reshape(shape).astype(np.int64))

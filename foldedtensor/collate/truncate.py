@@ -22,11 +22,12 @@ from .narrow import Narrowing, Part
 class RandomCrop:
     """A cut for `truncate` that keeps `size` adjacent items of each parent, at a random place.
 
-    Without a `seed`, it draws from torch's generator. Each epoch then gets other crops, and a
-    run repeats under `torch.manual_seed` if it has as many workers. With a `seed`, the place
-    follows from the seed and the row's own values, in any batch, worker and epoch.
+    Without a `seed`, the places come from torch's generator. Each epoch then gets other crops, and
+    a run repeats under `torch.manual_seed` if it has the same number of workers. With a `seed`, the
+    place depends only on the seed and the row's own values, so it is the same in any batch, worker
+    and epoch.
 
-    >>> collate = fold_collate(full_names=("doc", "word"), truncate={"word": RandomCrop(2)})
+    >>> collate = fold_collate(full_names=("doc", "word"), truncate={"word": RandomCrop(size=2)})
     >>> collate([{"ids": [7, 8, 9]}, {"ids": [5]}])["ids"].lengths["word"]
     [2, 1]
     """
@@ -46,7 +47,7 @@ Cuts = dict[str | tuple[str, str], Cut]
 
 def check_cuts(cuts: Mapping[Any, Any] | None, option: str = "truncate") -> Cuts:
     if not isinstance(cuts, Mapping | None):
-        raise ValueError(f"{option} must map the names of dims to slices, not be {cuts!r}")
+        raise ValueError(f"{option} must map the names of dims to slices, but is {cuts!r}")
     checked = {}
     for key, cut in (cuts or {}).items():
         try:
@@ -78,7 +79,7 @@ def dims_of(cuts: Cuts) -> list[Any]:
 
 
 def require_one_parent(fields: Iterable[Names], cuts: Cuts, operation: str = "truncate") -> None:
-    """A slice counts in each parent, so fields must agree on what that is."""
+    """Checks that the fields agree on the parent of each cut dim, since a slice counts in it."""
     listed = list(fields)
     for name, *counted in map(as_dims, cuts):
         parents = {names[: names.index(name)][-1:] for names in listed if name in names}

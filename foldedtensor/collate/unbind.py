@@ -18,7 +18,7 @@ class _Rows(NamedTuple):
     """A field inside some records."""
 
     items: list[Any]
-    """One for each record."""
+    """The field's value in each record."""
     dims: tuple[str, ...]
     """The names of the levels of lists inside an item, where these are known."""
     has_path_names: bool = False
@@ -74,7 +74,7 @@ def _records(fields: dict[Any, _Rows], path: str) -> list[dict[Any, Any]]:
 
 
 def _nested(fields: dict[Any, _Rows], path: str) -> list[Any]:
-    """The values of a key that holds these fields: records, inside the lists that all share."""
+    """The values of a key that holds these fields: records, inside the lists that they share."""
     lengths = [[len(next(iter(fields.values())).items)]]
     for _ in range(_levels(fields, path)):
         try:

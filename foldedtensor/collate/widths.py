@@ -38,7 +38,7 @@ def check_widths(pad_to: Any, multiple: Any) -> tuple[int | None, Widths]:
     """The multiple that serves every axis but the first, if there is one, and those by dim."""
     if not isinstance(pad_to, Mapping | None):
         raise ValueError(
-            f"pad_to must map dims to widths, as in {{'word': 128}}, not be {pad_to!r}"
+            f"pad_to must map dims to widths, as in {{'word': 128}}, but is {pad_to!r}"
         )
     by_dim = isinstance(multiple, Mapping)
     fixed = {dim: _size(n, "pad_to", 0) for dim, n in (pad_to or {}).items()}

@@ -75,7 +75,7 @@ def is_on_host(tensor: Tensor) -> bool:
 
 
 def host_array(values: Tensor) -> Any:
-    """Values to plan from, as a NumPy array. It waits for their device."""
+    """Values to plan from, as a NumPy array. The host waits for their device."""
     plain = from_dlpack(for_planning(values))
     with outside_transforms():
         return plain.numpy()

@@ -16,7 +16,7 @@ CPU_CALL = 64
 
 
 class Attending(NamedTuple):
-    """The tensors that go with it have the feature axes (heads, width)."""
+    """The layouts and options of attention, for tensors with the feature axes (heads, width)."""
 
     queries: Layout
     """The layout of the query and of the result."""

@@ -33,7 +33,7 @@ class Backend(Protocol):
         """The same leaves in another layout."""
 
     def splice(self, plan: _C.Splicing, pad: Number, *tensors: Tensor) -> Tensor:
-        """The picked leaves, from tensors with one dtype and the same feature axes."""
+        """Copies the picked leaves from tensors with one dtype and the same feature axes."""
 
     def unsplice(self, plan: _C.Splicing, grad: Tensor) -> Sequence[Tensor]:
         """For each old leaf, the sum of the rows that picked it."""

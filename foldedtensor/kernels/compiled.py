@@ -119,7 +119,7 @@ def _run(backend: Any, name: str, on: _Plan, option: Any, data: Tensor, *more: T
 
 
 def _attend(backend: Any, plan: Any, needs_grad: bool, data: Tensor, scores: Tensor) -> _Outcome:
-    """It is one operation, since the graph cannot know how many weights spans have."""
+    """Pools by scores in one operation, since a graph cannot know how many weights spans have."""
     singles, packed = backend.member_plans(plan, needs_grad)
     weights = weigh(backend, scores.detach(), singles, packed)
 

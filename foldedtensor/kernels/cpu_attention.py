@@ -25,7 +25,7 @@ _LONG, _WIDE = 1024, 256
 
 
 def _run(kernel: Any, tensors: tuple[Tensor, ...], plan: _C.Attending) -> list[Tensor]:
-    """The tensors are (leaf, heads, width), and so are the results."""
+    """Runs a kernel on tensors of shape (leaf, heads, width), with their last two axes merged."""
     capsules = tuple([lend(tensor.flatten(1), len(tensor)) for tensor in tensors])
     return list(map(from_dlpack, kernel(capsules, plan, get_num_threads())))
 
@@ -35,7 +35,8 @@ class _Attention(Function):
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, on: Attending) -> Tensor:
         queries = _C.Ranges.of_items(on.queries.structure.core, on.query_dim)
         keys = _C.Ranges.of_items(on.keys.structure.core, on.key_dim)
-        # It comes from torch's generator, so `manual_seed` and checkpointing repeat the dropout.
+        # The seed comes from torch's generator, so `manual_seed` and checkpointing repeat the
+        # dropout.
         seed = int(torch.randint(2**62, (), device="cpu")) if on.dropout else 0
         plan = queries, keys, query.shape[1], key.shape[1], on.causal, on.scale, on.dropout, seed
         result, logs = _run(_C.attention, (query, key, value), plan)
@@ -67,7 +68,10 @@ def _differentiable_backward(inputs: list[Tensor], grad: Tensor, on: Attending) 
 
 
 def is_slower(key: Tensor, value: Tensor, on: Attending) -> bool:
-    """torch is faster on very long sequences, if heads are wide or too few for the threads."""
+    """Whether torch's attention would be faster than the C++ kernel.
+
+    torch is faster on very long sequences, if heads are wide or too few for the threads.
+    """
     # Where torch has no fused kernel, or a slow one, it is never the better choice.
     if on.keys.leaves < _LONG or on.dropout or key.shape != value.shape or key.itemsize == 2:
         return False

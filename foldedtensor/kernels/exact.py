@@ -38,14 +38,14 @@ def computable(data: Tensor) -> Tensor:
 
 
 def require_integers(index: Tensor, name: str) -> None:
-    """An empty list is no evidence of a wrong dtype."""
+    """Checks that a tensor holds integers. An empty tensor is no evidence of a wrong dtype."""
     dtype = index.dtype
     if (not is_whole(dtype) or dtype in (torch.bool, torch.uint64)) and index.numel():
         raise ValueError(f"{name} must hold integers that fit in int64, not {dtype}")
 
 
 def cast_exactly(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """Floats may round to other floats; no other value may change."""
+    """Casts values, and checks that none changes. Only floats may round, to other floats."""
     cast = values.to(dtype)
     if values.dtype != dtype and (is_whole(values.dtype) or is_whole(dtype)):
         back = (cast.real if cast.is_complex() else cast).to(values.dtype)
@@ -63,5 +63,5 @@ def promoted(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def require_unwrapped(result: Tensor, approximate: Tensor) -> None:
-    """An int64 sum that wrapped around is a multiple of 2**64 away from its float estimate."""
+    """Checks an int64 sum. One that wrapped around is a multiple of 2**64 from its estimate."""
     assert_async(((approximate - result).abs() < 2.0**63).all(), "a sum does not fit in int64")

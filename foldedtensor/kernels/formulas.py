@@ -42,12 +42,12 @@ class Items(Protocol):
 
 
 def widen(rows: Tensor) -> Tensor:
-    """16-bit floats add up in float32."""
+    """Casts 16-bit floats to float32, in which they add up."""
     return rows.float() if rows.dtype in (torch.float16, torch.bfloat16) else rows
 
 
 def total_of_integers(items: Items, leaves: Tensor, is_mean: bool) -> Tensor:
-    """Their exact sum, or their mean, without the float64 that some devices lack."""
+    """The exact sum or the mean of integers, without the float64 that some devices lack."""
     sums = items.total(leaves.long())
     if leaves.dtype is torch.int64:
         # The upper halves cannot wrap around, and tell the true sum to within the lower halves.
@@ -82,7 +82,10 @@ def _shifted(items: Items, leaves: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _normalizer(items: Items, weights: Tensor) -> Tensor:
-    """The largest weight is 1, so a total is smaller only if all the scores are -inf."""
+    """The total weight of each range, with 1 in place of 0.
+
+    The largest weight is 1, so a total is smaller only if all the scores are -inf.
+    """
     total = items.total(weights)
     return total + (total == 0) if items.is_differentiated else total.clamp_(min=1)
 

@@ -66,7 +66,7 @@ class GraphWindows:
         self._columns = before[owners] + places - numbers * strides[owners]
 
     def _fill(self, parts: list[tuple[Tensor, Tensor, Tensor]]) -> None:
-        """Each part is leaves, and where and how many each window takes of them."""
+        """Fills the rows. Each part has leaves, and each window's start and count among them."""
         self.widths = torch.stack([sizes for _, _, sizes in parts]).sum(0)
         columns = torch.arange(width_in_graph(self.widths), device=self.widths.device)
         self.mask = columns < self.widths.clamp(min=1)[:, None]

@@ -46,7 +46,7 @@ def _readable_copy(tensor: Tensor) -> Tensor:
 
 
 def for_planning(values: Tensor) -> Any:
-    """Flags or integers as a capsule for the C++ plans. It waits for their device."""
+    """Flags or integers as a capsule for the C++ plans. The host waits for their device."""
     return _C.borrow(values, None) or lend(debug_unwrap(values.cpu().contiguous()))
 
 
@@ -62,7 +62,7 @@ def mask(layout: Layout, device: torch.device) -> Tensor:
 
 
 def move_rows(capsule: Any, source: _C.Geometry | None, target: Layout, pad: bytes) -> Tensor:
-    """Without a `source`, the leaves lie along one axis."""
+    """Moves the leaves in a capsule to `target`. Without a `source`, they lie along one axis."""
     try:
         moved = _C.move_rows(capsule, source, target.geometry, pad, get_num_threads())
     except MemoryError as error:
@@ -94,7 +94,7 @@ def repeat(rows: Tensor, source: Layout, dim: int, target: Layout, pad: Number) 
 
 
 def span_ranges(layout: Layout, spans: SpanBounds) -> _C.Ranges:
-    """The leaves inside each span, after checking its bounds. It waits for their device."""
+    """The leaves inside each span, after checking its bounds. The host waits for their device."""
     nesting = spans.structure
     return _C.Ranges.of_spans(
         layout.structure.core,

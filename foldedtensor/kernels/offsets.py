@@ -52,7 +52,7 @@ def _composed(structure: Structure, outer: int) -> Tensor:
 
 
 def once(structure: Structure, key: Any, make: Callable[[], Tensor]) -> Tensor:
-    """An exported graph computes each index once. Under `torch.func`, none may be kept."""
+    """Caches an index while a graph is exported. Under `torch.func`, none may be kept."""
     return structure.planned(key, make) if is_dynamo_compiling() and is_exporting() else make()
 
 
@@ -134,7 +134,7 @@ def same_structure(first: Structure, second: Structure) -> bool:
 
 
 def same_side(first: Layout, second: Layout) -> bool:
-    """For layouts that differ in nothing else: whether their sides put each leaf in one place."""
+    """Whether two layouts that differ at most in their side put each leaf in the same cell."""
     if first.padding.side == second.padding.side or (first.is_flat and second.is_flat):
         return True
     return not is_dynamo_compiling() and torch.equal(mask(first, CPU), mask(second, CPU))

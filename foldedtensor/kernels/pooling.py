@@ -55,7 +55,7 @@ def linear(
     kind: str,
     backwards: bool = False,
 ) -> Tensor:
-    """`Backend.linear`."""
+    """Calls `Backend.linear`, and gives it a derivative if the backend has none."""
     needs_grad = data.requires_grad or (operand is not None and operand.requires_grad)
     if needs_grad and is_grad_enabled() and not backend.HAS_DERIVATIVES:
         return _tracked_linear(backend, data, operand, plan, kind, backwards)

@@ -46,7 +46,8 @@ class _Formula(Function):
             saved = ctx.saved_tensors[0].as_subclass(Tensor)
             result = _differentiable_backward(backend, name, saved, grad, plan, option)
         else:
-            # It may be folded. Fetching it may run a checkpointed function, which needs dispatch.
+            # The saved tensor may be folded. Fetching it may run a checkpointed function, which
+            # needs dispatch.
             (saved,) = ctx.saved_tensors
             with without_dispatch():
                 result = backend.per_row(f"{name} backward", (saved, grad), plan, option)

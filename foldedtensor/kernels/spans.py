@@ -11,7 +11,7 @@ from ..layout.structure import ROOT, Structure
 
 class SpanBounds(NamedTuple):
     bounds: Tensor
-    """(span, 2), int64: half-open, in items of `over`."""
+    """Half-open bounds in items of `over`, as int64 of shape (span, 2)."""
     over: int
     parent: int = ROOT
     """The dim of the pooled tensor from whose items the bounds count."""

@@ -27,9 +27,10 @@ def _split(names: Sequence[Any]) -> tuple[list[Any], list[Any] | None]:
 def renamed(
     current: AxisNames, axes: Sequence[int], names: Sequence[Any], mapping: Mapping[str, Any]
 ) -> AxisNames:
-    """`current` names all dims and features, of which `axes` have an axis.
+    """Returns `current` with the new names from `names` or `mapping`.
 
-    `names` has one name per axis or, without `...`, one per entry of `current`.
+    `current` names all dims and features, and `axes` lists those that have an axis. `names` has one
+    name for each axis or, without `...`, one for each entry of `current`.
     """
     if names and mapping:
         raise ValueError("give the new names in order or by keyword, not both")
@@ -60,12 +61,12 @@ def require_refinement(old: AxisNames, new: AxisNames) -> None:
 
 
 def order_axes(current: AxisNames, names: Sequence[Any]) -> list[tuple[int | None, str | None]]:
-    """(old axis or None for a new one, name), in the order of `names`."""
+    """Lists (old axis, name) in the order of `names`, with None for an axis that is new."""
     front, back = _split(names)
     mentioned = front + (back or [])
     require_distinct(mentioned)
     if None in mentioned:
-        raise ValueError("align_to orders axes by name, so None cannot be one; use ...")
+        raise ValueError("align_to orders axes by name, so it cannot take None; use ...")
     rest = [(axis, name) for axis, name in enumerate(current) if name not in mentioned]
     if rest and back is None:
         raise ValueError(

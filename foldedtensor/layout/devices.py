@@ -32,7 +32,7 @@ def send_together(tensors: Sequence[Tensor], device: torch.device) -> list[Tenso
     """Moves tensors of one dtype from the host in one transfer. They must need no gradient."""
     if device.type == "cpu":
         return list(tensors)
-    # Each starts on a boundary, as a tensor of its own would, since some kernels rely on that.
+    # Each tensor starts on a boundary, as it would alone, since some kernels rely on that.
     gap, parts = tensors[0].new_zeros(_ALIGNMENT // tensors[0].itemsize), []
     for tensor in tensors:
         parts += [tensor.flatten(), gap[: -tensor.numel() % len(gap)]]
@@ -42,5 +42,5 @@ def send_together(tensors: Sequence[Tensor], device: torch.device) -> list[Tenso
 
 
 def as_torch(values: Any) -> Tensor:
-    """A tensor stays where it is, and a list goes to the CPU, whatever the default device is."""
+    """Makes a list a tensor on the CPU, whatever the default device. A tensor stays as it is."""
     return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")

@@ -25,7 +25,7 @@ def require_no_repeat(names: Sequence[str | None]) -> None:
 
 
 def check_names(names: Iterable[str], depth: int | None = None) -> Names:
-    """Given a `depth`, the names are those of existing dims, and some may be None."""
+    """Checks names. Given a `depth`, they name existing dims, and some may be None."""
     checked = (names,) if isinstance(names, str) else tuple(names)
     given = [name for name in checked if name is not None or depth is None]
     if not all(isinstance(name, str) for name in given):
@@ -39,7 +39,7 @@ def check_names(names: Iterable[str], depth: int | None = None) -> Names:
 
 
 def dim_number(dim: Dim, names: Names | None, depth: int) -> int:
-    """A negative number counts from the innermost dim."""
+    """The number of a dim that is given by name or number. Negative numbers count from the end."""
     if isinstance(dim, str):
         if names is None:
             raise ValueError(

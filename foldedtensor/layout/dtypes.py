@@ -23,7 +23,7 @@ INFERRED, OBJECTS = -1, -2
 
 
 def check_dtype(dtype: Any) -> torch.dtype:
-    """Takes NumPy's dtypes and Python's number types too."""
+    """Returns a torch dtype, also for one of NumPy's dtypes or Python's number types."""
     found = dtype
     if not isinstance(dtype, torch.dtype):
         found = getattr(torch, np.dtype(dtype).name, None)

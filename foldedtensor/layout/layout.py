@@ -27,12 +27,13 @@ from .structure import ROOT, Structure
 
 
 class FoldedTensorLayout(Sequence[list[int]]):
-    """The `lengths` of a folded tensor.
+    """The `lengths` of a folded tensor, which also say where each leaf sits.
 
-    It equals, indexes (also by name), slices and adds like the list of lists. Equality and
-    the hash look at the lengths alone.
+    A layout behaves like its list of lists of lengths: you can compare it, index it (also by name),
+    slice it and add it to a list. Equality and the hash look at the lengths alone.
 
-    Another layout may stand for `lengths`, and then supplies the defaults and the padding.
+    The constructor also takes another layout as `lengths`, which then supplies the defaults and the
+    padding.
 
     >>> layout = FoldedTensorLayout([[2], [3, 1]], full_names=("doc", "word"))
     >>> layout["word"], layout == [[2], [3, 1]], layout.shape
@@ -182,7 +183,7 @@ class FoldedTensorLayout(Sequence[list[int]]):
         return FoldedTensorLayout(self.structure, self.data_dims[-1:], self.full_names, padding)
 
     def with_structure(self, structure: Structure) -> FoldedTensorLayout:
-        """Other lengths under the same dims. Fixed widths were chosen for the old ones."""
+        """The same dims with other lengths. Fixed widths go, since they suited the old lengths."""
         if structure is self.structure:
             return self
         padding = self.padding.unfixed()
@@ -233,13 +234,15 @@ class FoldedTensorLayout(Sequence[list[int]]):
         indice_dims: Iterable[Dim],
         return_tensors: str | None = None,
     ) -> tuple[Any, ...]:
-        """The storage position of each leaf in each half-open range.
+        """Lists the cell of each leaf in each half-open range, as a flat position in the tensor.
 
-        `begins` and `ends` have one coordinate per dim in `indice_dims`. Each counts
-        inside the one before it, and they broadcast. Returns `(indices, offsets,
-        spans)`: the positions, where each range starts among them (in the broadcast
-        shape), and each position's range. They are lists, arrays or tensors like the
-        first of `begins`, or as `return_tensors` says: "list", "np" or "pt".
+        `begins` and `ends` have one coordinate for each dim in `indice_dims`. Each coordinate
+        counts inside the one before it, and the coordinates broadcast.
+
+        The result is `(indices, offsets, spans)`. `indices` holds the positions. `offsets` says
+        where each range starts among them, and has the broadcast shape. `spans` gives the range of
+        each position. All three are lists, arrays or tensors, like the first of `begins` or as
+        `return_tensors` says: "list", "np" or "pt".
 
         >>> layout = FoldedTensorLayout([[2], [1, 3]], full_names=("doc", "word"))
         >>> layout.make_indices_ranges(

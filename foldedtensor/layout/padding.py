@@ -85,7 +85,7 @@ def _encode(value: Number, dtype: torch.dtype) -> bytes:
 def encode_pad_value(value: Number, dtype: torch.dtype) -> bytes:
     """The bytes of one element of padding, or none for 0.
 
-    It is held to the same rule as the data: a value that `dtype` cannot hold is an error.
+    The pad value obeys the same rule as the data: a value that `dtype` cannot hold is an error.
     """
     if is_dynamo_compiling():
         from torch.fx.experimental.symbolic_shapes import guard_scalar

@@ -36,8 +36,10 @@ def as_integers(values: Any, name: str) -> Integers:
 
 
 def width_in_graph(lengths: torch.Tensor) -> int:
-    """The longest length, but at least 2: models ask whether a width exceeds 1, and a graph must
-    know the answer."""
+    """The longest length, but at least 2.
+
+    Models ask whether a width exceeds 1, and a graph must know the answer.
+    """
     width: Any = torch.cat([lengths.new_full((1,), 2), lengths]).max().item()
     assume(width >= 2)
     return width
@@ -54,7 +56,7 @@ class Structure:
 
     _widths: tuple[torch.Tensor, ...]
     in_graph: torch.Tensor
-    """What a graph takes for it: a handle when compiling, and the offsets when exporting."""
+    """What stands for the structure in a graph: a handle if compiled, and offsets if exported."""
     picked_from: tuple[_C.Picks, Structure]
     """Set on an outermost dim whose items were picked among those of another."""
 
@@ -140,7 +142,7 @@ class Structure:
         return self.core.nest(leaves)
 
     def planned(self, key: Any, make: Callable[[], _Plan]) -> _Plan:
-        """The plan for this key, which layers and fields share. It must not refer to `self`."""
+        """Caches a plan under a key, for layers and fields. The plan must not refer to `self`."""
         plan = self.plans.get(key)
         if plan is None:
             if len(self.plans) >= _MOST_PLANS:

@@ -34,7 +34,9 @@ class LayoutSummary(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """What `FoldedTensor.summary` returns. It prints as two tables; `*` marks the current layout.
+    """The statistics that `FoldedTensor.summary` returns.
+
+    A summary prints as two tables, in which `*` marks the current layout.
 
     `dims` has each dim's `items`, and its `shortest`, `mean` and `longest` length. `layouts` has
     each layout's `data_dims`, `shape` and share of `padding`, the least padded first. Beyond five
@@ -62,7 +64,7 @@ class Summary:
 
 
 def _table(rows: Sequence[Sequence[str]], left: int) -> str:
-    """The first `left` columns are aligned on the left."""
+    """Formats rows as a table, with the first `left` columns aligned on the left."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(f"{cell:{'<>'[at >= left]}{widths[at]}}" for at, cell in enumerate(row))

@@ -71,7 +71,7 @@ def labels_of(item: Any) -> list[Any]:
 
 
 def adapt(item: Any, wants_numbers: bool, keys: tuple[Any, ...]) -> Any:
-    """A list, dict, number, array, Arrow rows or None; `...` if the item is none of these.
+    """Converts an item to a list, dict, number, array, Arrow rows or None, or else gives `...`.
 
     `keys` are those that the loader is looking for. A tensor of numbers gives (capsule, tensor,
     live), where `live` says that torch has to join it in, to keep its graph or its device.
@@ -177,7 +177,7 @@ def _adapt_tensor(tensor: Tensor, wants_numbers: bool) -> Any:
     if tensor.is_cpu and not tensor.requires_grad and not is_dual:
         return lend(tensor), tensor, False
     live = not tensor.is_cpu or torch.is_grad_enabled() or is_dual
-    # A live one is joined in later, and a view keeps the shape that it has now.
+    # A live tensor is joined in later, and a view keeps the shape that it has now.
     tensor = tensor.view_as(tensor) if live else tensor
     return lend(tensor.detach().cpu()), tensor, live
 

@@ -46,7 +46,7 @@ class Source:
         self.order_core = None if order is None else _opened(order)
         self.names: list[str] | None = getattr(data, "column_names", None)
         self.fields: Any = None
-        """What the collator has found out about its type."""
+        """What the collator has found out about the type of the data."""
 
     @cached_property
     def chunks(self) -> list[Any]:
@@ -56,7 +56,7 @@ class Source:
 
 
 class Rows(_C.ArrowRows):
-    """Some rows of a source, or all. It stands for the list of their Python values."""
+    """Some or all rows of a source. The object stands for the list of their Python values."""
 
     def __init__(self, source: Source, chosen: Sequence[int] | None = None):
         _C.ArrowRows.__init__(self, source.core, source.order_core, chosen)
@@ -136,7 +136,7 @@ def visible_columns(dataset: Any) -> list[str]:
 
 
 def _order_of(dataset: Any) -> Any:
-    """`shuffle`, `select` and `filter` leave the table as it is, and list its rows here."""
+    """The dataset's order of rows. `shuffle`, `select` and `filter` change it, not the table."""
     return None if dataset._indices is None else dataset._indices.column(0)
 
 
@@ -172,12 +172,12 @@ def from_arrow_interface(item: Any) -> Any:
 def as_rows(item: Any, formats: Sequence[str | None] = (None, "arrow")) -> Rows | None:
     """The rows of Arrow data, or of a `datasets` dataset or column in one of `formats`.
 
-    The default ones leave the values and their dtype as they are stored.
+    The default formats leave the values and their dtype as they are stored.
     """
     if isinstance(item, Rows):
         return item
     item = from_arrow_interface(item)
-    # Their objects can exist only if these packages have been imported.
+    # Objects of these packages can exist only if the packages have been imported.
     pa = sys.modules.get("pyarrow")
     datasets: Any = sys.modules.get("datasets.arrow_dataset")
     if pa and isinstance(item, pa.Table | pa.ChunkedArray):

@@ -11,7 +11,7 @@ _TENSOR = "arrow.fixed_shape_tensor"
 
 
 def with_plain_lists(data: Any) -> Any:
-    """A table or a chunked array. Only a column that has such a type is copied."""
+    """Converts the list-like types of a table or chunked array. Other columns are not copied."""
     import pyarrow as pa
 
     if isinstance(data, pa.Table):

@@ -9,7 +9,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """New lists and dicts set off full garbage collections, which take longer than making them."""
+    """Pauses garbage collection.
+
+    New lists and dicts set off full collections, which take longer than making them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -44,7 +44,7 @@ class Axes(NamedTuple):
     names: Names | None
 
     def bits(self) -> int:
-        """One for each depth that has an axis, as all those below the dims do."""
+        """A set bit for each depth that has an axis. Every depth below the dims has one."""
         dims = self.data_dims or (0,)
         return sum(1 << depth for depth in (*dims, *range(dims[-1] + 1, _C.MAX_DIMS)))
 
@@ -129,7 +129,7 @@ def load(
     axes: Axes | None = None,
     defer: bool = False,
 ) -> tuple[Any, Structure]:
-    """The leaves: a list of objects, or else values of shape (leaf, *features).
+    """Reads a field's structure and leaves: objects in a list, or values as (leaf, *features).
 
     Values come as a tensor, or as the capsule that `as_tensor` makes one from: most go
     straight to `lay_out`, and a tensor would cost a tenth of a small conversion. With `defer`,
@@ -167,7 +167,7 @@ class Unread:
         self.picks: _C.Picks | None = None
 
     def keep(self, picks: _C.Picks, structure: Structure) -> None:
-        """Leaves out all but the picked leaves, which must be in order. It works only once."""
+        """Leaves out all but the picked leaves, which must be in order. Call this only once."""
         self.picks, self.structure = picks, structure
 
     @property
@@ -175,7 +175,7 @@ class Unread:
         return DTYPES[self.core.dtype()]
 
     def write(self, layout: Layout, pad: Number) -> Tensor | None:
-        """Each value in its place; None if the guess is wrong, or if the data has changed."""
+        """Writes each value in its cell. Gives None if the dtype is wrong or the data changed."""
         try:
             filler = encode_pad_value(pad, self.dtype) if pad else b""
         except ValueError:

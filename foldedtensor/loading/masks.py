@@ -13,7 +13,10 @@ Flags = NDArray[np.bool_]
 
 
 def layout_of_mask(mask: Flags) -> Layout:
-    """One dim for each axis. A row without a leaf is an empty item, unless it can be padding."""
+    """Makes a layout with one dim for each axis of the mask.
+
+    A row without a leaf is an empty item, unless it can be padding.
+    """
     sides = {"right": mask, "left": np.flip(mask)}
     holes = {side: own[..., 1:] > own[..., :-1] for side, own in sides.items()}
     found = {side: _lengths(own) for side, own in sides.items() if not holes[side].any()}
@@ -28,7 +31,7 @@ def layout_of_mask(mask: Flags) -> Layout:
 
 
 def _lengths(mask: Flags) -> list[NDArray[np.int64]]:
-    """Those of each dim, from a mask whose padding is on the right."""
+    """The lengths of each dim, from a mask whose padding is on the right."""
     lengths = [np.count_nonzero(mask, -1)]
     for axis in reversed(range(mask.ndim - 1)):
         # An item is there if it or a later one holds a leaf. Every row of the first axis is.
@@ -38,7 +41,7 @@ def _lengths(mask: Flags) -> list[NDArray[np.int64]]:
 
 
 def _hole(not_right: Flags | np.bool_, not_left: Flags | np.bool_) -> ValueError:
-    """The arguments say of each row whether it has padding elsewhere than on that side."""
+    """The error for a bad mask. Each argument marks the rows with padding away from that side."""
 
     def first(rows: Flags | np.bool_) -> str:
         return "mask" + "".join(f"[{at}]" for at in np.unravel_index(rows.argmax(), rows.shape))

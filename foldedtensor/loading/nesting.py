@@ -40,7 +40,7 @@ def is_dense(value: Any) -> bool:
 
 
 def first_leaf(value: Any, leafless: dict[Any, Any], depth: int = 0) -> tuple[int, Any]:
-    """(levels of lists, first leaf); without a leaf, the deepest level and None.
+    """Returns (levels of lists, first leaf), or the deepest level and None if there is no leaf.
 
     `leafless` remembers the lists that were searched in vain, and keeps them alive.
     """
@@ -71,7 +71,7 @@ def depth_of(value: Any) -> int:
 
 
 def nesting_of_arrays(values: list[Any]) -> tuple[int, int]:
-    """(levels of lists, axes of the arrays inside them), whichever array comes first.
+    """Returns (levels of lists, axes of the arrays inside them), whichever array comes first.
 
     `datasets` gives a sample's rows as one array if they happen to be even, and as a list if not.
     So an axis counts as a list if any sample has a list inside it, or if a later axis is uneven.

@@ -30,16 +30,17 @@ def attention(
     dropout_p: float = 0.0,
     scale: float | None = None,
 ) -> FoldedTensor:
-    """Scaled dot-product attention inside each item of `dim`, in the layout of `query`.
+    """Computes scaled dot-product attention inside each item of `dim`.
 
-    The feature axes are (heads, width) or (width,), and any layout works. Keys and values may
-    have other lengths than the queries, and fewer heads if these divide the queries' heads.
-    A query whose item has no keys gets 0. With `causal`, a leaf sees only itself and earlier
-    leaves, so each item needs as many keys as queries. `dropout_p` and `scale` are those of
-    torch's `scaled_dot_product_attention`: pass a `dropout_p` of 0 when evaluating.
+    The feature axes are (heads, width) or (width,). Any layout works, and the result has that of
+    `query`. Keys and values may have other lengths than the queries. They may also have fewer
+    heads, if their number divides that of the queries' heads. A query whose item has no keys gets
+    0. With `causal`, a leaf sees only itself and earlier leaves, so each item needs as many keys as
+    queries. `dropout_p` and `scale` are those of torch's `scaled_dot_product_attention`: pass a
+    `dropout_p` of 0 when evaluating.
 
     >>> x = as_folded_tensor([[[1.0], [3.0]], [[5.0]]], full_names=("doc", "word"))
-    >>> attention(x * 0, x, x, "doc").to_nested_lists()
+    >>> attention(query=x * 0, key=x, value=x, dim="doc").to_nested_lists()
     [[[2.0], [2.0]], [[5.0]]]
     """
     leave_graph_if_allowed()
@@ -107,7 +108,7 @@ def _check_features(query: tuple[int, ...], key: tuple[int, ...], value: tuple[i
 
 
 def _in_one_dtype(*tensors: Tensor) -> list[Tensor]:
-    """Under autocast, the dtype that torch's own attention would take."""
+    """The tensors in one float dtype: under autocast, the one that torch's attention takes."""
     device, cast = tensors[0].device, list(tensors)
     if any(x.device != device for x in tensors):
         raise ValueError(f"attention needs one device, not {[str(x.device) for x in tensors]}")

@@ -50,17 +50,17 @@ class Encoded(NamedTuple):
 class TextEncoder(nn.Module):
     """Gives each token the last hidden state of a transformers encoder, in any layout.
 
-    It adds the tokenizer's special tokens, cuts sequences that are too long into windows, and
-    runs the model on groups of similar length. A sequence that fits one window gets what the
-    tokenizer and the model would give it alone. In a longer one, each token comes from the
+    The module adds the tokenizer's special tokens, cuts sequences that are too long into windows,
+    and runs the model on groups of similar length. A sequence that fits one window gets what the
+    tokenizer and the model would give it alone. In a longer sequence, each token comes from the
     window where it is furthest from the edge.
 
-    `size` is the most tokens in a window, special ones included; by default, as many as the
-    model takes. Windows start `step` tokens apart; by default, they overlap by a quarter.
-    Of a model with a head, only the base runs; the whole model is the attribute `model`.
+    `size` is the most tokens in a window, special ones included; by default, as many as the model
+    takes. Windows start `step` tokens apart; by default, they overlap by a quarter. If the model
+    has a head, only its base runs. The attribute `model` holds the whole model.
 
-    The first call tries the model on a few tokens. If padding would change its results, only
-    sequences of equal length share a call.
+    The first call tries the model on a few tokens. If padding would change the model's results,
+    only sequences of equal length share a call.
     """
 
     def __init__(
@@ -88,13 +88,13 @@ class TextEncoder(nn.Module):
         *,
         class_tokens: bool = False,
     ) -> Any:
-        """The hidden state of each leaf of `ids`, where each item of `dim` is one sequence.
+        """Returns the hidden state of each leaf of `ids`. Each item of `dim` is one sequence.
 
-        `ids` are without special tokens. `question` has one sequence of such ids for each item.
-        It goes first in each window, as the other half of a pair.
+        `ids` must not hold special tokens. `question` has one sequence of such ids for each item.
+        The question goes first in each window, as the other half of a pair.
 
-        With `class_tokens`, the result is `(hidden, class_tokens)`. The second has the state of
-        each sequence's class token, averaged over its windows and laid out as by `pool(dim)`.
+        With `class_tokens`, the result is `(hidden, class_tokens)`. The second tensor has the state
+        of each sequence's class token, averaged over its windows and laid out as by `pool(dim)`.
         """
         leave_graph_if_allowed()
         template = self._templates[question is not None]
@@ -107,7 +107,7 @@ class TextEncoder(nn.Module):
         return _results(cut, hidden, ids, template.class_place if class_tokens else None)
 
     def _run(self, has_types: bool, tokens: Tensor, mask: Tensor, pad: int | None = None) -> Tensor:
-        """`tokens` has a last axis of (id, token type). `pad` replaces the tokenizer's."""
+        """Calls the model on rows of (id, token type). `pad` replaces the tokenizer's pad id."""
         inputs = {
             "input_ids": tokens[..., 0].masked_fill(~mask, self._pad_id if pad is None else pad),
             "attention_mask": mask.long(),
@@ -151,7 +151,7 @@ class TextEncoder(nn.Module):
     def _in_graph(
         self, ids: Any, dim: Dim, question: Any, template: Template, class_tokens: bool
     ) -> Any:
-        """The same results from one padded call, for a graph that cannot break."""
+        """Computes what `forward` does in one padded call, for a graph that cannot break."""
         if not self._longest_padded():
             raise ValueError(
                 "padding would change this model's results, so each length needs a call, which a "
@@ -288,7 +288,7 @@ def _around(before: Tensor, tokens: Tensor, layout: Layout, dim: int, after: Ten
 
 
 def _require_no_specials(tokens: Tensor, layout: Layout, dim: int, template: Template) -> None:
-    """Ids straight from a tokenizer would get their special tokens twice."""
+    """Refuses ids straight from a tokenizer, which would get their special tokens twice."""
     before, after = [part[:, 0].tolist() for part in template.specials]
     ids, offsets = tokens[:, 0].cpu().numpy(), layout.structure.offsets(dim, len(layout) - 1)
     has_leaves = offsets[1:] > offsets[:-1]

@@ -31,12 +31,14 @@ def _plain(result: Any) -> Any:
 
 
 def export(model: nn.Module, batch: Mapping[Any, Any]) -> torch.export.ExportedProgram:
-    """A `torch.export` program for `model(batch)`, whose one argument is `batch.to_tensors()`.
+    """Exports `model(batch)` as a `torch.export` program that takes `batch.to_tensors()`.
 
-    The lengths are inputs of the program, so it serves any batch of the same collator, also as
-    ONNX. Folded results come back as plain tensors in their layout, where each padded axis is at
-    least 2 wide. The model must compile as a full graph, and each dim of this batch needs at least
-    two items. Call `model.eval()` first to leave out dropout.
+    That dict is the program's one argument. It includes the lengths, so the program serves any
+    batch of the same collator, also as ONNX. Folded results come back as plain tensors in their
+    layout, where each padded axis is at least 2 wide.
+
+    The model must compile as a full graph, and each dim of this batch needs at least two items.
+    Call `model.eval()` first to leave out dropout.
     """
     if not isinstance(batch, Mapping):
         raise TypeError(f"export takes a Batch, not a {type(batch).__name__}; write Batch(x=x)")

@@ -108,7 +108,7 @@ class Folding:
         return {key for keys in self._counted_by.values() for key in keys}
 
     def fold(self, tensors: dict[str, Tensor]) -> dict[Any, Any]:
-        """The fields again. It runs only while a graph is exported."""
+        """Folds the plain tensors into fields again. This runs only while a graph is exported."""
         return self._fold(self._fields, tensors, {})
 
     def _fold(self, fields: dict[Any, Any], tensors: dict[str, Tensor], known: Any) -> Any:

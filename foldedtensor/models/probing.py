@@ -64,9 +64,9 @@ class Tolerances(NamedTuple):
     """How far rounding alone may move a sequence's results."""
 
     same_work: float
-    """When other tokens only change places. The same work rounds the same way in any dtype."""
+    """For when other tokens only change places. The same work rounds alike in any dtype."""
     same_shape: float
-    """When other tokens change, which gives experts other numbers of tokens."""
+    """For when other tokens change, which gives experts other numbers of tokens."""
     any_shape: float
 
 

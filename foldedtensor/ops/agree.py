@@ -19,7 +19,7 @@ def same_lengths(first: Layout, second: Layout) -> bool:
 
 
 def require_same_leaves(first: Layout, second: Layout) -> None:
-    """Both must have the same lengths, and each leaf in the same place."""
+    """Checks that two layouts have the same lengths, and each leaf in the same cell."""
     if first is second:
         return
     if not same_lengths(first, second):

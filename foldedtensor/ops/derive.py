@@ -40,7 +40,7 @@ def parent_bounds(
 def _numbers(
     layout: Layout, parent: int, places: Tensor, nesting: Structure, own_parent: int, least: int
 ) -> Tensor:
-    """From places in each parent to numbers among all the leaves. None may be below `least`."""
+    """Turns places in each parent, none below `least`, into numbers among all the leaves."""
     bounds = parent_bounds(layout.structure, parent, nesting, own_parent, places.device)
     starts, lengths = [x.view(-1, *[1] * (places.ndim - 1)) for x in bounds]
     message = (
@@ -115,7 +115,7 @@ def topk(
 def _below(
     outer: Layout, structure: Structure, names: Names, axes: list[int], is_flat: bool
 ) -> Layout:
-    """The layout of new dims inside those of `outer`, of which these numbers have an axis."""
+    """The layout of new dims inside those of `outer`. `axes` lists the new dims with an axis."""
     known: Any = outer.full_names or [None] * len(outer)
     depth = structure.depth
     dims = (depth - 1,) if is_flat else (*outer.data_dims, *[len(outer) + at for at in axes])
@@ -190,7 +190,7 @@ def find(
 
 
 def _as_integers(rows: Tensor) -> Tensor:
-    """Rows that are equal exactly where these are, if they hold no NaN."""
+    """Integer rows that are equal exactly where the given rows are, if those hold no NaN."""
     if rows.is_complex():
         rows = torch.view_as_real(rows.resolve_conj()).flatten(1)
     if rows.is_floating_point():

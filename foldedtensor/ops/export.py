@@ -34,7 +34,7 @@ def to_arrow(data: Tensor, layout: Layout) -> Any:
 
 
 def to_jagged(data: Tensor, layout: Layout, dim: int) -> Tensor:
-    """One row per item of `dim`. Flat data is not copied."""
+    """A jagged tensor with one row for each item of `dim`. Flat data is not copied."""
     structure, leaf = layout.structure, layout.data_dims[-1]
     known, offsets = layout.exported_offsets or (None, data)
     if known != dim or offsets.device != data.device:

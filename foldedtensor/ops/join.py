@@ -47,6 +47,6 @@ def join(
     picks, structure = joined(layouts, dim)
     target = first.with_structure(structure)
     if dim == 0 and all(layout.is_flat for layout in layouts):
-        # Its backward copies nothing.
+        # The backward of `torch.cat` copies nothing.
         return torch.cat(promoted(tensors)), target
     return splice(tensors, layouts, picks, target, pad), target

@@ -80,7 +80,7 @@ def after_join(origins: Sequence[Origin], layouts: Sequence[Layout], dim: int) -
 
 
 def after_regrouping(origin: Origin, layout: Layout) -> Origin:
-    """For a result with other dims. If one of these is a new parent, using it is an error."""
+    """The origin of a result with other dims. If one is a new parent, using it is an error."""
     return None if origin is None else _beside(origin, layout)[0]
 
 
@@ -105,7 +105,7 @@ def rebased(origin: Layout, layout: Layout, dim: int, width: int) -> tuple[Integ
 
 
 def after_flattening(origin: Origin, layout: Layout, first: int, last: int) -> Origin:
-    """For dims that are merged without the parent losing its items."""
+    """The origin after dims are merged, if the parent keeps its items."""
     if origin is None:
         return None
     origin, parent = _beside(origin, layout)
@@ -113,7 +113,7 @@ def after_flattening(origin: Origin, layout: Layout, first: int, last: int) -> O
 
 
 def after_unflattening(origin: Origin, layout: Layout, result: Layout, dim: int) -> Origin:
-    """For a result with a new dim outside `dim`. The parent stays, even if it gets that dim."""
+    """The origin after a new dim goes outside `dim`. The parent stays, even if it gets that dim."""
     if origin is None:
         return None
     origin, parent = _beside(origin, layout)
@@ -132,7 +132,7 @@ def after_squeeze(origin: Origin, layout: Layout, dim: int) -> Origin:
 
 
 def after_unbind(origin: Origin, layout: Layout, dim: int) -> Sequence[Origin]:
-    """One for each item of `dim`."""
+    """The origin of each item of `dim`."""
     if origin is not None:
         origin, parent = _beside(origin, layout)
         if dim < parent:
@@ -146,7 +146,7 @@ def after_renaming(origin: Origin, old: Names | None, new: Names | None) -> Orig
     if new is None or len(new) != len(old or ()):
         return None
     if None in new:
-        raise ValueError("collated spans find their parents by name, so each dim needs one")
+        raise ValueError("collated spans find their parents by name, so each dim needs a name")
     changes = dict(zip(old or (), new, strict=True))
     return origin.with_names(tuple([changes.get(name, name) for name in origin.full_names or ()]))
 
@@ -157,7 +157,7 @@ def counts(origin: Origin, layout: Layout, over: int) -> bool:
 
 
 def require_origin(origin: Layout, own: Layout, layout: Layout, parent: int, over: int) -> None:
-    """Numbers laid out as `own` are about to count the items of `over` in each `parent`."""
+    """Checks that numbers laid out as `own` may count the items of `over` in each `parent`."""
     unit, theirs = len(origin) - 1, _parents(origin, own)[0]
     wanted, found = [
         None if at == ROOT else x.label(at) for x, at in ((origin, theirs), (layout, parent))
@@ -178,7 +178,7 @@ def require_origin(origin: Layout, own: Layout, layout: Layout, parent: int, ove
 
 
 def require_same_origin(first: Layout, second: Layout) -> None:
-    """For numbers that are about to be compared. Each origin has its parent just outside it."""
+    """Checks that two origins have the same items. Each has its parent just outside those."""
     ends = [(len(origin) - 2, len(origin) - 1) for origin in (first, second)]
     if first.label(ends[0][1]) != second.label(ends[1][1]) or not same_groups(
         first.structure, ends[0], second.structure, ends[1]
@@ -188,7 +188,7 @@ def require_same_origin(first: Layout, second: Layout) -> None:
 
 
 def require_consistent(origin: Layout, layout: Layout) -> None:
-    """For stored data. Operations keep the outer dims that the two share equal."""
+    """Checks that a stored origin fits its layout. Operations keep their shared dims equal."""
     if origin.full_names is None or layout.full_names is None:
         raise ValueError("spans find their parents by name, but their dims have no names")
     pairs = zip(layout.full_names[:-1], origin.full_names[:-1], strict=False)

@@ -63,10 +63,10 @@ def overlapped_items(
 def covered_bounds(
     first: Integers, stop: Integers, offsets: Tensor, counted: Structure, parent: int
 ) -> Tensor:
-    """The reverse: where the items from each of `first` to before `stop` begin and end.
+    """Where the items from each of `first` to before `stop` begin and end.
 
-    These count from the start of the batch, and no span is empty. Items with empty offsets
-    are passed over, unless a span has no others.
+    This reverses `overlapped_items`. `first` and `stop` count from the start of the batch, and no
+    span is empty. Items with empty offsets are passed over, unless a span has no others.
     """
     if len(first) == 0:
         return offsets.new_empty(0, 2, device="cpu")
@@ -106,7 +106,10 @@ def _filled(
 
 
 def _common_dtype(bounds: Tensor, offsets: Tensor) -> torch.dtype:
-    """Of two floats it is the coarser, or 0.1 in float32 would overlap what begins at 0.1."""
+    """The dtype in which to compare bounds with offsets.
+
+    Of two floats it is the coarser, or 0.1 in float32 would overlap what begins at 0.1.
+    """
     floats = [x.dtype for x in (bounds, offsets) if x.is_floating_point()]
     if len(floats) == 2:
         return min(floats, key=lambda dtype: dtype.itemsize)
@@ -134,7 +137,7 @@ def _pairs(values: Tensor, dtype: torch.dtype, structure: Structure, name: str) 
 def _end_to_end(
     wanted: _Pairs, of_span: Integers, held: _Pairs, of_item: Integers
 ) -> tuple[Integers, Integers]:
-    """Both as (2, n) integers that compare as before, and where each parent follows the last.
+    """Both sets of pairs as (2, n) integers that compare as before, parent after parent.
 
     One search then serves all the parents.
     """

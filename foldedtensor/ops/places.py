@@ -30,9 +30,9 @@ class Places(NamedTuple):
     """One axis of int64."""
     dim: int
     shared: bool
-    """Whether all of them serve every parent."""
+    """Whether all the places serve every parent."""
     nesting: Structure | None = None
-    """Each parent's list of them. Without it, places that are not shared are one a parent."""
+    """Each parent's list of places. Without this, unshared places are one for each parent."""
 
     @property
     def are_on_host(self) -> bool:
@@ -40,12 +40,17 @@ class Places(NamedTuple):
 
 
 def check_places(layout: Layout, dim: int, index: Tensor, own: Layout | None) -> Places:
-    """A plain `index` serves every parent. One with a layout `own` has a place, or a list of
-    places, for each parent."""
+    """Checks an index, and returns its places.
+
+    A plain `index` serves every parent. One with a layout `own` has a place, or a list of places,
+    for each parent.
+    """
     require_integers(index, "an index")
     values = index.long() if own is None else leaves_of(index.long(), own)
     if values.ndim > 1:
-        raise ValueError(f"an index has no feature axes, but this has shape {tuple(index.shape)}")
+        raise ValueError(
+            f"an index has no feature axes, but this one has shape {tuple(index.shape)}"
+        )
     if own is None:
         return Places(values if values.ndim else values[None], dim, True)
     ours, theirs = (layout.full_names or ())[:dim], (own.full_names or ())[:dim]
@@ -62,7 +67,7 @@ def check_places(layout: Layout, dim: int, index: Tensor, own: Layout | None) ->
 
 
 def by_index(layout: Layout, places: Places) -> Selection:
-    """It waits for places that are on another device."""
+    """Selects the items at these places. The host waits for places on another device."""
     old, nesting = layout.structure.up_to(places.dim), places.nesting
     picks = _C.Picks.by_index(
         old.core,
@@ -90,7 +95,7 @@ def _items_on_device(structure: Structure, places: Places) -> tuple[Tensor, Stru
 def select_on_device(
     data: Tensor, layout: Layout, places: Places, pad: Number
 ) -> tuple[Tensor, Layout]:
-    """Places of leaves decide no length, so the host need not see them."""
+    """Selects leaves on their device. Their places decide no length, so the host need not wait."""
     items, structure = _items_on_device(layout.structure, places)
     target = layout.with_structure(structure)
     leaves = take(leaves_of(data, layout), send(items, data.device))

@@ -11,7 +11,7 @@ from ..layout.padding import Number
 
 
 def refold(data: Tensor, source: Layout, target: Layout, pad: Number = 0) -> Tensor:
-    """Always a new tensor. `pad` is not looked at where the target cannot have padding."""
+    """Copies the leaves into `target`. `pad` is ignored if the target cannot have padding."""
     return move(backend_for(data), data, source, target, 0 if not pad or target.is_flat else pad)
 
 

@@ -11,7 +11,7 @@ from ..layout.structure import Integers, Structure
 
 
 def without_dim(layout: Layout, dim: int) -> Layout | None:
-    """The layout without a dim in which each parent has one item; None if that was all."""
+    """The layout without a dim in which each parent has one item; None if no dim would be left."""
     structure, depth = layout.structure, len(layout)
     if depth == 1:
         return None

@@ -61,7 +61,7 @@ def check_slice(cut: slice) -> slice:
 
 
 def by_slice(structure: Structure, dim: int, cut: slice) -> Selection:
-    """`cut` has been checked."""
+    """Selects a slice of each parent's items. `cut` must come from `check_slice`."""
     old = structure.up_to(dim)
     picks = _C.Picks.by_slice(old.core, cut.start, cut.stop, cut.step)
     # Reversing keeps every length. Reversed samples still get a structure that says so.

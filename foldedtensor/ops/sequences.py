@@ -22,7 +22,7 @@ class Operand(NamedTuple):
     data: Tensor
     layout: Layout
     dim: int
-    """Its dim whose items are the sequences."""
+    """The dim of `layout` whose items are the sequences."""
     pad: Number
     per_sequence: bool = False
 
@@ -82,7 +82,7 @@ class _Merge(NamedTuple):
 
 @never_compiled_alone
 def _merged(results: list[Any], path: str, merge: _Merge) -> Any:
-    """`results` has what each call returned at this path."""
+    """Merges `results`, which has what each call returned at this path."""
     first = results[0]
     if all(isinstance(result, Tensor) for result in results):
         return _merged_tensor(results, path, merge)

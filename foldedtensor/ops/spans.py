@@ -65,8 +65,8 @@ def shared_parent(own: Layout, layout: Layout, over: int, what: str) -> tuple[in
         advice = "; plain spans with absolute=True count from the batch's start" * (what == "spans")
         raise ValueError(
             f"folded {what} count from a dim that they share with the tensor, outside "
-            f"{layout.label(over)}, but their dims are {own.full_names} and its dims are "
-            f"{layout.full_names}{advice}"
+            f"{layout.label(over)}, but their dims are {own.full_names} and the tensor's "
+            f"are {layout.full_names}{advice}"
         )
     parent = own_parent = ROOT
     for name in shared:

@@ -22,7 +22,7 @@ class Extra(NamedTuple):
 
     data: Tensor
     layout: Layout | None = None
-    """Without one, `data` is one list of leaves for all the sequences."""
+    """Without a layout, `data` is one list of leaves for all the sequences."""
     dim: int = 0
     """The dim of `layout` that has one item for each sequence."""
 
@@ -64,13 +64,13 @@ class Cut:
         self.layout = Layout(Structure(self._there.structure(), 2), (0, 1), names, padding)
 
     def inputs(self, data: Tensor, target: Layout, pad: Number) -> Tensor:
-        """`target` is a layout of the windows."""
+        """Lays out the leaves of the windows as `target`, which is a layout of the windows."""
         tensors: Sequence[Tensor] = (data, *[extra.data for extra in self._extras])
         sources = (self.source, *[extra.layout for extra in self._extras])
         return splice(tensors, sources, self._there, target, pad)
 
     def merge(self, outputs: Tensor, layout: Layout, target: Layout, pad: Number) -> Tensor:
-        """`layout` is one of the windows, and `target` one of the original leaves."""
+        """Moves `outputs` from `layout`, of the windows, to `target`, of the original leaves."""
         return splice((outputs,), (layout,), self._back, target, pad)
 
     def items(self, device: torch.device) -> Tensor:

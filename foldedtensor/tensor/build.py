@@ -43,23 +43,25 @@ def as_folded_tensor(
     missing: Any = UNSET,
     mask: Any = None,
 ) -> FoldedTensor:
-    """A folded tensor from nested sequences, with arrays, tensors or Arrow data at any level.
+    """Builds a folded tensor from nested sequences.
 
-    The last of `full_names`, or else of `data_dims`, is the innermost dim. With neither,
-    every list level is a dim, and so is an array's first axis. Levels below the dims are
-    feature axes, which are padded if they are uneven.
+    The data may have arrays, tensors or Arrow data at any level. The innermost dim is the last of
+    `full_names`, or else the last of `data_dims`. If you give neither, every level of lists is a
+    dim, and so is an array's first axis. Levels below the dims are feature axes, which are padded
+    if they are uneven.
 
-    `dtype` defaults to one that holds all the values, and a value that it cannot hold is
-    an error. `None` is an error too, unless `missing` is given: then a value becomes
-    `missing`, and a list becomes empty. `pad_value` defaults to 0; folded data keeps its own,
-    and its names and side.
+    `dtype` defaults to one that holds all the values. A value that the dtype cannot hold is an
+    error. `None` is an error too, unless you give `missing`: then `None` in place of a value
+    becomes `missing`, and `None` in place of a list becomes an empty list. `pad_value` defaults to
+    0. If `data` is already folded, it keeps its own pad value, names and padding side.
 
-    A tensor together with `lengths` is wrapped without a copy. `lengths` is a list of
-    lists, or another tensor's `.lengths`, which also supplies the default names,
-    `data_dims` and padding. A `mask` that is true or 1 at each leaf, such as a tokenizer's,
-    may stand for `lengths`: each of its axes is a dim, and its padding lies on either side.
+    A tensor that comes with `lengths` is wrapped without a copy. `lengths` is a list of lists, or
+    another tensor's `.lengths`, which also supplies the default names, `data_dims` and padding. In
+    place of `lengths`, you may give a `mask` that is true or 1 at each leaf, such as a tokenizer's.
+    Each axis of the mask is a dim, and its padding is on the left or on the right.
 
-    >>> as_folded_tensor([[[1], [2, 3]], [[4]]], ("doc", "word"), ("doc", "sent", "word"))
+    >>> docs = [[[1], [2, 3]], [[4]]]
+    >>> as_folded_tensor(docs, data_dims=("doc", "word"), full_names=("doc", "sent", "word"))
     FoldedTensor([[1, 2, 3],
                   [4, 0, 0]])
     """
@@ -136,7 +138,7 @@ def _jagged_as_it_is(data: Any, depth: int, code: int) -> tuple[Tensor, Structur
 def _plan(
     data_dims: tuple[Dim, ...] | None, full_names: Names | None, dtype: Any
 ) -> tuple[Axes, int, int]:
-    """The checked data_dims and names, depth and dtype."""
+    """Checks the options, and returns the axes, the depth and the code of the dtype."""
     code = dtype_code(None if dtype is None else check_dtype(dtype))
     if full_names is not None:
         depth = len(check_names(full_names))

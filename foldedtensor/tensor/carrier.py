@@ -23,19 +23,26 @@ if TYPE_CHECKING:
 
 
 class Traits(NamedTuple):
-    """What a tensor knows of its values. Copies keep it all; see `computed` for other results."""
+    """What a folded tensor knows beside its layout.
+
+    Copies keep all the traits. See `computed` for other results.
+    """
 
     pad_value: Number = 0
     counted_in: Layout | None = None
     """The origin of collated spans, and of integers that come from them; see `ops.origin`."""
     feature_names: tuple[str | None, ...] | None = None
     is_unsure: bool = False
-    """With an origin: they come from arithmetic, so they may be widths, which must not be rebased.
-    Without one: they have changed parents, so they cannot serve as spans or indices."""
+    """Whether it is unknown what the numbers count.
+
+    With an origin, the numbers come from arithmetic, so they may be widths, which must not be
+    rebased. Without one, they have changed parents, so they cannot serve as spans or indices.
+    """
     is_index: bool = False
     """Whether each number points at one item, where two numbers would otherwise make a span."""
 
-    # Not `_replace`, whose result the compiler of torch 2.11 hands back as an empty tuple.
+    # These methods avoid `_replace`, whose result the compiler of torch 2.11 hands back as an empty
+    # tuple.
     def padding_with(self, pad_value: Number) -> Traits:
         return Traits(pad_value, self.counted_in, self.feature_names, self.is_unsure, self.is_index)
 
@@ -50,7 +57,7 @@ class Traits(NamedTuple):
 
 
 def of_places(counted: Layout, pad_value: int = 0) -> Traits:
-    """The traits of places among the leaves of this layout. They find their parent by name."""
+    """The traits of places among the leaves of `counted`. Places find their parent by name."""
     names = counted.full_names
     origin = counted if names is not None and None not in names else None
     return Traits(pad_value, origin, None, False, True)
@@ -78,7 +85,7 @@ def _refuse_plain_export() -> None:
 class _TracedState:
     """The layout and traits, as `torch.compile` reads them.
 
-    It evaluates a descriptor like this one outside the graph, on each call. So only
+    The compiler evaluates a descriptor like this one outside the graph, on each call. So only
     compiled programs pay for turning a structure into graph inputs.
     """
 
@@ -96,7 +103,10 @@ class _TracedState:
 
 
 class Carrier(Tensor):
-    """It is the real tensor to autograd, so `grad`, hooks and custom functions just work."""
+    """A tensor with a layout and traits.
+
+    Autograd sees this object as the real tensor, so `grad`, hooks and custom functions work.
+    """
 
     public_class: ClassVar[type[FoldedTensor]]
     """The class that results get. It adds the methods, which need the modules above this one."""
@@ -105,7 +115,7 @@ class Carrier(Tensor):
     _traits: Traits = NO_TRAITS
     _traced_state: Any = _TracedState()
     _host_copy: tuple[HostCopy, int] | None = None
-    """With the number of edits that this tensor had when the two were equal."""
+    """The host's copy, and the number of edits that this tensor had when the two were equal."""
 
     @property
     def is_mkldnn(self) -> bool:  # type: ignore[override]
@@ -115,7 +125,7 @@ class Carrier(Tensor):
 
 
 def _dynamic_axes(tensor: Carrier) -> set[int]:
-    """The sizes of the dims differ between batches."""
+    """The axes of the dims, whose sizes differ between batches."""
     return set(range(len(tensor._layout.data_dims)))
 
 
@@ -145,7 +155,7 @@ def keep_on_host(moved: Carrier, original: Carrier) -> None:
 
 
 def copied_with_host(original: Carrier, copy: Callable[[], Any]) -> Any:
-    """Makes a copy of spans or indices, perhaps on another device, for which the host keeps one."""
+    """Copies spans or indices. If the result is on another device, the host keeps its leaves."""
     if is_dynamo_compiling():
         return copy()
     with for_training():  # Torch does not count the edits of a tensor made in inference mode.
@@ -156,7 +166,7 @@ def copied_with_host(original: Carrier, copy: Callable[[], Any]) -> Any:
 
 
 def parts_for_planning(tensor: Carrier) -> Parts:
-    """`parts` of the host's flat copy if there is one, and else of the tensor."""
+    """The `parts` of the host's flat copy if there is one, or else those of the tensor."""
     copy = host_copy_of(tensor)
     if copy is None:
         return parts(tensor)
@@ -174,12 +184,12 @@ def require_known_start(traits: Traits) -> None:
         raise ValueError(
             "these numbers have moved to other parents without being rebased, so it is unknown "
             "where they count from; flatten or gather spans before doing arithmetic on them, and "
-            "declare them with Spans or Index. If they are right, pass x.with_data(x)"
+            "declare them with Spans or Index. If the numbers are right, pass x.with_data(x)"
         )
 
 
 def delivered(leaves: Tensor, layout: Layout, traits: Traits, device: torch.device) -> FoldedTensor:
-    """New flat integers as a folded tensor on a device. If the host made them, it keeps a copy."""
+    """Folds new flat integers and sends them to a device. The host keeps a copy if it made them."""
     data = from_leaves(leaves, layout, traits.pad_value)
     if data.device == device:
         return adopt(data, layout, traits)
@@ -250,7 +260,7 @@ def rearranged(traits: Traits) -> Traits:
 
 
 def relabel(tensor: Carrier, layout: Layout, traits: Traits) -> None:
-    """Changes the names, in place."""
+    """Replaces the tensor's layout and traits in place, as when its names change."""
     tensor._layout, tensor._traits = layout, traits
     if is_dynamo_compiling():
         tensor._traced_state = layout, traits

@@ -50,9 +50,9 @@ from .methods.windows import Windowing
 class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences):
     """A tensor of nested, uneven data that remembers its lengths.
 
-    Its axes are those of its `data_dims`, then any feature axes. Build one with
-    `as_folded_tensor` or `fold_collate`. The constructor wraps `data` without a copy; it
-    ignores `indexer` and `mask`, which follow from the lengths.
+    The tensor has an axis for each of its `data_dims`, and then any feature axes. Build one with
+    `as_folded_tensor` or `fold_collate`. The constructor wraps `data` without a copy. It ignores
+    `indexer` and `mask`, which follow from the lengths.
 
     >>> x = as_folded_tensor([[1, 2, 3], [4]], full_names=("doc", "word"))
     >>> x * 2
@@ -61,7 +61,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
     """
 
     _mask = None
-    """Programs for 0.4.0 read this, where it is a cached mask or None."""
+    """Programs written for 0.4.0 read this attribute, which there is a cached mask or None."""
 
     def __new__(
         cls,
@@ -78,7 +78,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
 
     @property
     def lengths(self) -> FoldedTensorLayout:
-        """Per dim, how many items each parent has."""
+        """The tensor's layout, which lists for each dim how many items each parent has."""
         return layout_of(self)
 
     @property
@@ -93,12 +93,12 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
 
     @property
     def pad_value(self) -> Number:
-        """What the next `refold` pads with."""
+        """The number that the next `refold` fills the padding with."""
         return traits_of(self).pad_value
 
     @property
     def padding_side(self) -> str:
-        """Either "right" or "left"."""
+        """The side on which the padding lies: either "right" or "left"."""
         return layout_of(self).padding.side
 
     @property
@@ -108,22 +108,22 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
 
     @property
     def indexer(self) -> Tensor:
-        """Each leaf's position in the flattened `data_dims`."""
+        """The cell of each leaf, as a position along the flattened axes of the `data_dims`."""
         return self._derived("indexer")
 
     def _derived(self, name: str) -> Tensor:
-        """It is made anew each time, since the caller may edit it."""
+        """Computes the mask or the indexer anew each time, since the caller may edit it."""
         data, layout, _ = operand(self)
         with without_dispatch():
             compute, device = getattr(backend_for(data), name), data.device
         return compute(layout, device)
 
     def as_tensor(self) -> Tensor:
-        """The plain tensor, which shares this one's memory and gradients."""
+        """Returns the plain tensor, which shares this tensor's memory and gradients."""
         return parts(self)[0]
 
     def with_data(self, data: Tensor) -> FoldedTensor:
-        """`data`, of shape `(*data_dims, *features)`, with this layout and no copy.
+        """Gives `data`, of shape `(*data_dims, *features)`, this tensor's layout without a copy.
 
         >>> x = as_folded_tensor([[1, 2], [3]], full_names=("doc", "word"))
         >>> x.with_data(torch.ones(2, 2, 5)).refold("word").shape
@@ -132,7 +132,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         return _with_layout(data, layout_of(self))
 
     def summary(self) -> Summary:
-        """A table of each dim's lengths, and of how much of each layout would be padding.
+        """Tabulates the lengths of each dim, and how much of each layout would be padding.
 
         >>> x = as_folded_tensor([[[1], [2, 3, 4]], [[5]]], full_names=("doc", "sent", "word"))
         >>> x.summary()
@@ -150,7 +150,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         return summarize(layout_of(self))
 
     def to_nested_lists(self) -> list[Any]:
-        """The leaves without padding.
+        """Returns the leaves as nested Python lists, without padding.
 
         >>> as_folded_tensor([[1, 2], [], [3]]).to_nested_lists()
         [[1, 2], [], [3]]
@@ -159,7 +159,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         return layout.structure.nest(leaves_of(data.detach(), layout).tolist())
 
     def to_arrow(self) -> Any:
-        """The leaves without padding, as a `pyarrow` array with one row per outermost item.
+        """Returns a `pyarrow` array with one row for each outermost item, without padding.
 
         Dims become large lists, and feature axes fixed-size lists. Arrow has no bfloat16, so
         that becomes float32, which holds it exactly.
@@ -171,9 +171,10 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         return to_arrow(data, layout)
 
     def to_nested_tensor(self, dim: Dim | None = None) -> Tensor:
-        """A jagged `torch.nested` tensor with one row per item of `dim`; no copy if flat.
+        """Returns a jagged `torch.nested` tensor with one row for each item of `dim`.
 
-        By default the rows are those of the last axis or, if flat, of the innermost dim.
+        By default, `dim` is the last but one of the `data_dims`. For a flat tensor, it is the dim
+        just outside the innermost one. The values of a flat tensor are not copied.
 
         >>> as_folded_tensor([[1, 2], [3]], data_dims=(1,)).to_nested_tensor().unbind()
         (tensor([1, 2]), tensor([3]))
@@ -192,13 +193,17 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         pad_to_multiple_of: int | None = None,
         pad_to: Mapping[Any, int] | None = None,
     ) -> FoldedTensor:
-        """The same leaves, with an axis for each of `dims` and then the feature axes.
+        """Puts the same leaves in a layout that has an axis for each of `dims`.
 
-        `dims` increase and end with the innermost dim; without any, the axes stay. The pad
-        value, the side and the multiple last until they are changed. `pad_to_multiple_of`
-        rounds up every axis but the first. `pad_to` maps dims to fixed widths, which last
-        while the axes stay; but `refold(-1)` is always without padding. The padding of the
-        result holds the pad value. Returns `self` if nothing changes and there is no padding.
+        `dims` go from outer to inner, and end with the innermost dim. Without any `dims`, the axes
+        stay as they are. The feature axes always come last.
+
+        The padding of the result holds `pad_value`, and lies on `padding_side`.
+        `pad_to_multiple_of` rounds up the width of every axis but the first. These three options
+        last until you change them. `pad_to` maps dims to fixed widths, which last as long as the
+        axes stay the same; but `refold(-1)` always gives a result without padding.
+
+        The method returns `self` if nothing changes and there is no padding.
 
         >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
         >>> x.refold("doc", "word", pad_value=-1)
@@ -221,11 +226,12 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         return result
 
     def pool(self, dim: Dim, mode: str = "mean", *, scores: Tensor | None = None) -> FoldedTensor:
-        """One row per item of `dim`, over all the leaves inside it; 0 if there are none.
+        """Reduces all the leaves inside each item of `dim` to one row.
 
-        `mode` is "sum", "mean", "max", "min", "first" or "last". `scores`, with one value
-        per leaf, gives a softmax-weighted sum instead. The result keeps the `data_dims`
-        outside `dim`, and the feature axes.
+        `mode` is "sum", "mean", "max", "min", "first" or "last". With `scores`, which has one value
+        for each leaf, the row is instead a sum weighted by the softmax of the scores, and `mode`
+        must stay "mean". An item without leaves gets 0. The result keeps the feature axes, and the
+        `data_dims` outside `dim`.
 
         >>> x = as_folded_tensor([[[1, 3], []], [[5]]], full_names=("doc", "word", "piece"))
         >>> x.pool("word").to_nested_lists()
@@ -262,14 +268,15 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         scores: Tensor | None = None,
         absolute: bool = False,
     ) -> Tensor:
-        """One row per span; `mode` and `scores` are those of `pool`.
+        """Reduces the leaves inside each span to one row. `mode` and `scores` work as in `pool`.
 
-        `spans[..., 0]` and `spans[..., 1]` are half-open bounds in items of `over`. Folded
-        spans count from the start of the innermost dim that they share with this tensor,
-        and give the result their layout. Plain ones count from the start of the batch, and
-        give a plain result of shape `(*spans.shape[:-1], *features)`. Folded spans that have
-        lost their layout look the same, so plain ones need `absolute=True`, unless `over` is
-        the outermost dim.
+        `spans[..., 0]` and `spans[..., 1]` are half-open bounds, in items of `over`. Folded spans
+        count from the start of the innermost dim that they share with this tensor, and the result
+        has their layout.
+
+        Plain spans count from the start of the batch, and give a plain result of shape
+        `(*spans.shape[:-1], *features)`. They need `absolute=True`, unless `over` is the outermost
+        dim, because folded spans that have lost their layout would look the same.
 
         >>> x = as_folded_tensor([[1, 2, 3], [4, 5]], full_names=("doc", "word"))
         >>> spans = as_folded_tensor([[(0, 2), (1, 3)], [(0, 1)]], full_names=("doc", "span"))
@@ -289,8 +296,8 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         elif unit and not absolute:
             raise ValueError(
                 f"these spans are not folded, so they would count each {layout.label(unit)} "
-                "from the start of the batch; pass absolute=True if they do. Folded spans lose "
-                "their layout in numbered indexing; select them by name, or use with_data"
+                "from the start of the batch; pass absolute=True if you mean that. Folded spans "
+                "lose their layout in numbered indexing; select them by name, or use with_data"
             )
         else:
             bounds, shape = plain_bounds(as_torch(spans), unit)
@@ -317,7 +324,7 @@ class FoldedTensor(Reductions, Selecting, Deriving, Naming, Windowing, Sequences
         return leaves_of(scores, layout).flatten()
 
     def set_(self, *args: Any, **kwargs: Any) -> Tensor:
-        # It replaces the leaves, and torch does not send it to `__torch_function__`.
+        # This method replaces the leaves, and torch does not send it to `__torch_function__`.
         Tensor.set_(self, *args, **kwargs)
         disown(self)
         return self

@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Leafless(list[Any]):
-    """Nested lists without a leaf, in place of some that would hold integers `depth` deep."""
+    """Nested lists that have no leaf, but whose type is that of integers `depth` lists deep."""
 
     def __init__(self, items: list[Any], depth: int):
         super().__init__(items)

@@ -16,9 +16,9 @@ from .operands import checked_layout, counted_dim, host_leaves, leaves_inside, s
 def offsets_to_spans(bounds: FoldedTensor, offsets: FoldedTensor) -> FoldedTensor:
     """Turns half-open `bounds`, in characters or seconds, into spans of the items they overlap.
 
-    Each leaf of `offsets` is an item's (begin, end), in order. Both count inside the innermost
-    dim that they share by name. The result has the layout of `bounds`. Bounds that overlap no
-    item are an error, and an item whose offsets are empty overlaps nothing.
+    Each leaf of `offsets` is an item's (begin, end), in order. The two tensors count inside the
+    innermost dim that they share by name. The result has the layout of `bounds`. Bounds that
+    overlap no item are an error, and an item whose offsets are empty overlaps nothing.
 
     >>> offsets = as_folded_tensor([[(0, 3), (4, 8), (9, 12)]], full_names=("doc", "word"))
     >>> bounds = as_folded_tensor([[(0, 8), (10, 11)]], full_names=("doc", "ent"))

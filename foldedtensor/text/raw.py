@@ -24,7 +24,7 @@ _FIRST_MARK, _LAST_SPACE = 0x300, 0x3000
 def tokenize_text(
     tokenizer: Any, texts: Any, *, by_piece: bool = False, split_special_tokens: bool = True
 ) -> dict[str, list[Any]]:
-    """The "ids" of the pieces of each word of a text, and each word's "offsets" in characters.
+    """Tokenizes raw text into the "ids" of each word's pieces and its "offsets" in characters.
 
     `tokenizer` is one of `transformers`. `texts` is a string or nested strings, and both results
     are nested like it. The pieces are the tokenizer's for the raw text, and no special token is
@@ -32,9 +32,9 @@ def tokenize_text(
 
         dataset.map(lambda rows: tokenize_text(tokenizer, rows["text"]), batched=True)
 
-    The words are the tokenizer's own. If it finds none, as for Llama 2, a word begins at each
-    piece that follows a space. `by_piece` makes each piece a word, but keeps together the pieces
-    that share a character. Text that looks like "[SEP]" is ordinary text, unless you pass
+    The tokenizer decides what a word is. If it finds no words, as for Llama 2, a word begins at
+    each piece that follows a space. `by_piece` makes each piece a word, but keeps together the
+    pieces that share a character. Text that looks like "[SEP]" is ordinary text, unless you pass
     `split_special_tokens=False`, which a rendered chat template needs.
     """
     backend = getattr(tokenizer, "backend_tokenizer", None)
@@ -107,7 +107,7 @@ def _integers(rows: Any) -> tuple[Integers, Structure]:
 
 @cache
 def _spaces() -> NDArray[np.bool_]:
-    """For each code point up to the first that is past all spaces, whether it is one."""
+    """Whether each code point is a space, up to the first one that is past all the spaces."""
     return np.array([chr(code).isspace() for code in range(_LAST_SPACE + 2)])
 
 

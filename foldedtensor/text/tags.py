@@ -26,14 +26,15 @@ from .operands import checked_layout, classes_of, counted_dim, host_leaves, leav
 def spans_to_tags(
     spans: FoldedTensor, labels: FoldedTensor | None, like: FoldedTensor, *, over: Dim | None = None
 ) -> FoldedTensor:
-    """One BIO tag for each leaf of `like`, in its layout and on its device, padded with -100.
+    """Makes one BIO tag for each leaf of `like`, from spans and their labels.
 
-    A tag is 0 outside the spans, `2 * label + 1` at a span's first leaf, and `2 * label + 2` at
-    its others. `labels` has one integer for each span; None stands for all 0. Spans that overlap
-    or are empty are an error.
+    The result has the layout and the device of `like`, and is padded with -100. A tag is 0 outside
+    the spans, `2 * label + 1` at a span's first leaf, and `2 * label + 2` at its other leaves.
+    `labels` has one integer for each span; None gives every span the label 0. Spans that overlap or
+    are empty are an error.
 
     Collated spans know which dim they count, so spans of words can also tag pieces. For other
-    spans that dim is `over`, by default the innermost.
+    spans, that dim is `over`, by default the innermost.
 
     >>> words = as_folded_tensor([[5, 6, 7], [8]], full_names=("doc", "word"))
     >>> spans = as_folded_tensor([[(1, 3)], [(0, 1)]], full_names=("doc", "ent"))
@@ -89,11 +90,12 @@ def _require_apart(first: Integers, stop: Integers, bounds: SpanBounds, own: Lay
 def tags_to_spans(
     tags: FoldedTensor, *, within: Dim | None = None, name: str = "span"
 ) -> tuple[FoldedTensor, FoldedTensor]:
-    """The spans that BIO tags mark, in order, and their labels; the reverse of `spans_to_tags`.
+    """Returns the spans that BIO tags mark, in order, and their labels.
 
-    Each item of `within`, by default each parent, is one sequence of tags. Both results have
-    the dims down to that one and then `name`, and the spans count from its start. An inside tag
-    that continues no span of its label begins one, as in seqeval.
+    This function reverses `spans_to_tags`. Each item of `within`, or by default each parent, is one
+    sequence of tags. Both results have the dims down to `within` and then a new dim `name`. The
+    spans count from the start of their sequence. An inside tag that continues no span of its label
+    begins a new span, as in seqeval.
 
     >>> tags = as_folded_tensor([[0, 1, 2], [4]], full_names=("doc", "word"))
     >>> [x.to_nested_lists() for x in tags_to_spans(tags)]

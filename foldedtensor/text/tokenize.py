@@ -13,7 +13,7 @@ from ..loading.nesting import depth_of
 
 
 def tokenize_words(tokenizer: Any, words: Any) -> list[Any]:
-    """Nested words as the same nesting with one more level: each word's piece ids.
+    """Replaces each word of nested lists by the list of its pieces' ids.
 
     `tokenizer` is one of `transformers`. Each word is tokenized as it would be inside a
     sentence, after a space. No special token is added, and a word that has no pieces
@@ -59,12 +59,15 @@ def _pieces(tokenizer: Any, words: list[str]) -> list[list[int]]:
 
 
 def special_ids(tokenizer: Any) -> set[int]:
-    """Those that no text may give. The unknown token stands for text, so it is not among them."""
+    """The ids that no text may give. The unknown token stands for text, so it is not among them."""
     return set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
 
 
 def spelt_out(tokenizer: Any, ids: list[int], specials: set[int]) -> list[int]:
-    """A Unigram vocabulary has its special tokens among its pieces, so text can still match one."""
+    """Replaces each special token among `ids` by the pieces of its characters.
+
+    A Unigram vocabulary has its special tokens among its pieces, so text can still match one.
+    """
     spelt: list[int] = []
     for piece in ids:
         text = tokenizer.convert_ids_to_tokens(piece)
@@ -74,7 +77,10 @@ def spelt_out(tokenizer: Any, ids: list[int], specials: set[int]) -> list[int]:
 
 @contextmanager
 def settings_kept(tokenizer: Any) -> Iterator[None]:
-    """A call leaves its options in the tokenizer's backend, which is saved with it."""
+    """Restores the settings of the tokenizer's backend after the block.
+
+    A call leaves its options in the backend, which is saved with the tokenizer.
+    """
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         yield

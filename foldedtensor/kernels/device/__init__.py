@@ -115,7 +115,7 @@ class _Plan:
 
     @cached_property
     def cells(self) -> Bags:
-        """From one row for each range to the target. Its empty bags are the target's padding."""
+        """Moves one row for each range to the target. The empty bags are the target's padding."""
         return Bags(_C.Bags.of_move(self.core[0].count(), self.core[2]), self.device)
 
     @cached_property

@@ -57,7 +57,7 @@ class Bags:
         return self.sent[name] if name in self.sent else fetch(self.needs(name))[0]
 
     def make(self, name: Any) -> Tensor:
-        """An array on the host."""
+        """Makes the named array on the host."""
         if name in ("index", "offsets", "owners", "order", "firsts", "empties"):
             return from_dlpack(self.core.array(name))
         offsets = self.make("offsets").numpy()
@@ -125,7 +125,7 @@ class Bags:
 def _bags(
     rows: Tensor, index: Tensor, offsets: Tensor, mode: int, weights: Tensor | None = None
 ) -> tuple[Tensor, ...]:
-    # Its fast kernels want adjacent features, and it does less for rows that need no gradient.
+    # The fast kernels want adjacent features, and torch does less for rows without a gradient.
     table = rows.detach().contiguous()
     scale = None if weights is None else weights.detach()
     return torch.embedding_bag(table, index, offsets, False, mode, False, scale, True)

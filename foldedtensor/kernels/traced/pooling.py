@@ -145,7 +145,7 @@ def repeat(rows: Tensor, source: Layout, dim: int, target: Layout, pad: Number) 
 
 
 def linear(data: Tensor, operand: Tensor | None, plan: _Plan, kind: str, backwards: bool) -> Tensor:
-    if backwards:  # Only `broadcast` asks for it, since autograd finds the derivatives.
+    if backwards:  # Only `broadcast` asks for this, since autograd finds the derivatives.
         rows, features = _as_rows(data, plan.target)
         return _from_rows(plan.spread(widen(rows)).to(data.dtype), features, plan.source)
     rows, features = _as_rows(data, plan.source)

@@ -1,9 +1,8 @@
 """Which torch operations keep structure.
 
-Every call gives the numbers that plain tensors would, but for the losses and comparisons that
-know of lengths. `table` assigns some functions a
-rule, which checks the folded operands and says which layout the result has. The result
-of any other function is plain.
+Every call gives the numbers that plain tensors would, except the losses and comparisons that take
+lengths into account. `table` assigns a rule to some functions. The rule checks the folded operands
+and says which layout the result has. The result of any other function is plain.
 """
 
 from __future__ import annotations
@@ -26,7 +25,7 @@ from .table import ALL_RULES, RULES, is_data_getter, rule_number
 def dispatch(
     cls: Any, func: Callable[..., Any], types: Any, args: Args = (), kwargs: Kwargs | None = None
 ) -> Any:
-    """`__torch_function__`."""
+    """Implements `__torch_function__`: runs `func` under its rule."""
     if is_dynamo_compiling():
         if is_checkpoint(func):
             leave_graph_if_allowed()
@@ -47,7 +46,7 @@ def dispatch(
         return rule(_on_plain_views(func), args, kwargs or {})
     with without_dispatch():
         if rule is pointwise and not kwargs and type(first := args[0]) is cls:
-            # What the rule comes to for `x.f()`, `x * 2` and `x + y` in one layout.
+            # This shortcut equals the rule for `x.f()`, `x * 2` and `x + y` in one layout.
             last = args[-1]
             if (
                 len(args) < 3
@@ -71,8 +70,8 @@ def dispatch(
         return rule(func, args, kwargs or {})
 
 
-# On its own it would get one graph for all the torch methods that it is handed, since the compiler
-# does not check which one that is.
+# Compiled on its own, `dispatch` would get one graph for all the torch methods that it is handed,
+# since the compiler does not check which method that is.
 never_compiled_alone(dispatch)
 
 

@@ -13,7 +13,7 @@ from .follow import Args, Function, Kwargs
 
 
 def run_backward(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Passes stand-ins for the folded tensors.
+    """Runs a backward pass, with stand-ins for the folded tensors.
 
     Other rules turn dispatch off while they run. Here that would reach hooks and the
     forward passes that checkpointing repeats, whose folded tensors would turn plain.

@@ -35,10 +35,10 @@ def are_features(tensor: Carrier, axes: Any, added: int = 0) -> bool:
 
 
 def when(condition: Condition, same_values: bool = False, picks: bool = False) -> Rule:
-    """The result follows the first operand if that is folded and meets the condition.
+    """Makes a rule whose result follows the first operand, if that is folded and meets `condition`.
 
-    With `same_values`, it only moves values, and so keeps the traits. With `picks`, it chooses
-    among them, and only integers do.
+    `same_values` says that the function only moves values, so the result keeps the traits. `picks`
+    says that the function chooses among values, so only integer results keep the traits.
     """
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -56,7 +56,7 @@ def view(condition: Condition) -> Rule:
 
 
 def axis(position: int, *names: str, default: Any = None, added: int = 0) -> Condition:
-    """The argument at `position`, or under one of `names`, gives only feature axes."""
+    """The condition that the argument at `position`, or under `names`, has only feature axes."""
     keywords = names or ("dim", "axis")
 
     def condition(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
@@ -85,7 +85,7 @@ def both(first: Condition, second: Condition) -> Condition:
 
 
 def and_paired(condition: Condition) -> Condition:
-    """The other operands go with the first leaf by leaf, so they must agree with it."""
+    """Adds the condition that the other operands agree with the first, leaf by leaf."""
 
     def checked(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
         operands = (*args, *kwargs.values())
@@ -95,7 +95,7 @@ def and_paired(condition: Condition) -> Condition:
 
 
 def in_place(condition: Condition) -> Rule:
-    """Moves axes in place, after which the names of feature axes are wrong."""
+    """Makes a rule for moving axes in place. The rule drops the feature names, which go stale."""
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
         tensor = args[0]
@@ -127,7 +127,7 @@ def permutes_features(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
 
 
 def adds_no_axis(tensor: Carrier, args: Args, kwargs: Kwargs) -> bool:
-    """For `expand` and `repeat`, which put new axes in front."""
+    """Whether a call of `expand` or `repeat` adds no axis. Both put new axes in front."""
     sizes = argument(args, kwargs, 1, "other")
     if isinstance(sizes, Tensor) and sizes.ndim:
         return sizes.ndim == tensor.ndim
@@ -175,7 +175,7 @@ def matmul(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def joins(added: int, default: int = 0) -> Rule:
-    """`cat` adds no axis, and `stack` adds one."""
+    """Makes the rule for a join that adds `added` axes: `cat` adds none, and `stack` adds one."""
 
     def rule(func: Function, args: Args, kwargs: Kwargs) -> Any:
         folded = [x for x in argument(args, kwargs, 0, "tensors") if isinstance(x, Carrier)]

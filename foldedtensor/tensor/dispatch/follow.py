@@ -51,7 +51,7 @@ def is_integer(value: Any) -> bool:
 
 
 def axes_of(tensor: Carrier) -> int:
-    """How many axes are those of dims."""
+    """The number of axes that belong to dims."""
     return len(layout_of(tensor).data_dims)
 
 
@@ -87,7 +87,7 @@ def inherited(leader: Carrier, operands: Iterable[Any]) -> Traits:
 
 
 def unknown(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """The result is plain, and so is a folded tensor that it is written into."""
+    """The default rule: the result is plain, and a folded `out` tensor becomes plain too."""
     if "out" not in kwargs:
         return func(*args, **kwargs)
     out = kwargs["out"]
@@ -101,7 +101,10 @@ def unknown(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _write_into(outs: list[Carrier], func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """torch resizes `out` before it finds that memory from the C++ kernels cannot grow."""
+    """Calls `func`, and restores the shapes of `outs` if the call fails.
+
+    torch resizes `out` before it finds that memory from the C++ kernels cannot grow.
+    """
     before = [(out.shape, out.stride(), out.storage_offset()) for out in outs]
     try:
         return func(*args, **kwargs)
@@ -133,7 +136,7 @@ def follow(
         first = subject(args, kwargs)
         return first if result is first else _like(leader, result, traits, picks)
     if isinstance(result, tuple | list):
-        # Where values are picked, their indices follow them, and are other numbers.
+        # Picked values come first. The indices after them are other numbers, so they get no traits.
         items = [
             _like(leader, item, NO_TRAITS if picks and at else traits, picks)
             if type(item) is Tensor

@@ -63,9 +63,10 @@ def _leader(tensor: Tensor, index: Any) -> Carrier | None:
 
 
 def _is_cut_by_accelerate(tensor: Any) -> bool:
-    """`gather_for_metrics` keeps as many rows as the last batch has samples, whoever collated it.
+    """Whether accelerate's `gather_for_metrics` is slicing a tensor without an axis of samples.
 
-    A gather across ranks gives a plain tensor, so a folded one has no repeats to drop.
+    That function keeps as many rows as the last batch has samples, whoever collated the batch. A
+    gather across ranks gives a plain tensor, so a folded one has no repeats to drop.
     """
     is_flat = isinstance(tensor, Carrier) and layout_of(tensor).data_dims[0] > 0
     return is_flat and calling_module() == "accelerate.accelerator"

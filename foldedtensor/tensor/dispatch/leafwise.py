@@ -52,7 +52,7 @@ def _deeper(first: Carrier, second: Carrier) -> Carrier:
     if first.ndim != second.ndim:
         shapes = f"{tuple(first.shape)} with {tuple(second.shape)}"
         advice = "Give both as many feature axes, as with unsqueeze(-1), after any align_as"
-        problem = f"broadcasting {shapes} would land a dim on another axis"
+        problem = f"broadcasting {shapes} would line up a dim with another axis"
         raise mismatch(problem, ours, theirs, advice)
     return deep
 
@@ -66,7 +66,7 @@ def pointwise(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if traits.counted_in is None:
         return follow(leader, func, args, kwargs, traits, picks=True)
     result = follow(leader, func, args, kwargs, traits.unsure(), picks=True)
-    if result is leader:  # It was edited in place.
+    if result is leader:  # The leader was edited in place.
         relabel(leader, layout_of(leader), traits_of(leader).unsure())
     return result
 
@@ -84,7 +84,7 @@ def broadcasts(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def require_outer_axes(tensor: Carrier, outer: Carrier) -> None:
-    """The leaves of `outer` must be the items of a dim of `tensor`, on the same leading axes."""
+    """Checks that the leaves of `outer` are the items of a dim of `tensor`, on the same axes."""
     layout, own = layout_of(tensor), layout_of(outer)
     dim = own.data_dims[-1]
     require_same_leaves(layout.up_to(dim) if dim in layout.data_dims else layout, own)
@@ -99,7 +99,7 @@ def per_leaf(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Copies and casts keep the traits too. Spans and indices leave a copy on the host."""
+    """The rule for copies and casts, which keep the traits. Spans and indices keep a host copy."""
     first = subject(args, kwargs)
     if not isinstance(first, Carrier):
         return unknown(func, args, kwargs)
@@ -110,7 +110,7 @@ def copy(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def get_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Edits through `x.data` are not counted, so the host's copy could go out of date."""
+    """The rule for `x.data`. It drops the host's copy, since edits through `data` are uncounted."""
     if host_copy_of(args[0]):
         args[0]._host_copy = None
     return copy(func, args, kwargs)
@@ -130,7 +130,7 @@ def set_data(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def rearranges(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Moves the leaves of its first operand in place."""
+    """The rule for a function that moves leaves in place. Its first operand becomes plain."""
     result = func(*args, **kwargs)
     if isinstance(args[0], Carrier):
         disown(args[0])
@@ -138,7 +138,10 @@ def rearranges(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def resizes(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Memory from the C++ kernels cannot grow, and torch would leave the tensor corrupt."""
+    """The rule for resizing in place, which first copies memory that cannot grow.
+
+    Memory from the C++ kernels is such memory, and torch would leave the tensor corrupt.
+    """
     tensor = args[0]
     if isinstance(tensor, Carrier) and not tensor.untyped_storage().resizable():
         tensor.data = tensor.clone()

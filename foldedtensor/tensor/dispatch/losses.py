@@ -1,4 +1,4 @@
-"""Rules for losses. One that averages or sums counts the leaves only."""
+"""Rules for losses. A loss that averages or sums counts only the leaves."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .leafwise import broadcast_leader, pointwise, require_outer_axes
 
 
 def _reduces(kwargs: Kwargs) -> bool:
-    """`size_average` and `reduce` are torch's older options, and win over `reduction`."""
+    """Whether the loss reduces. The older `size_average` and `reduce` win over `reduction`."""
     if kwargs.get("reduce") is None and kwargs.get("size_average") is None:
         return kwargs.get("reduction") != "none"
     return kwargs.get("reduce") is None or bool(kwargs["reduce"])
@@ -64,7 +64,7 @@ def elementwise(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def gaussian(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """Its variance may lack the last axis of its input."""
+    """The rule for `gaussian_nll_loss`, whose variance may lack the last axis of its input."""
     mean, target, variance = args
     if isinstance(variance, Tensor) and variance.shape == mean.shape[:-1]:
         variance = _plain(variance)[..., None]
@@ -89,7 +89,7 @@ def of_rows(func: Function, args: Args, kwargs: Kwargs) -> Any:
     if args[0].ndim == axes_of(leader):
         raise ValueError(
             f"this loss would take {layout.label(layout.data_dims[-1])} and its padding for the "
-            "features; give it a feature axis, or reduce by name"
+            "features; give the input a feature axis, or reduce by name"
         )
 
     def leaves(key: Any, tensor: Tensor) -> Tensor:
@@ -146,7 +146,7 @@ def _without_padded_classes(
     label = layout.label(layout.data_dims[-1])
     if kwargs.get("label_smoothing") or "margin" in kwargs:
         raise ValueError(
-            f"this loss would count the padding of {label} among its classes; write it with "
+            f"this loss would count the padding of {label} among its classes; write the loss with "
             "log_softmax by name"
         )
     if target.ndim == data.ndim:
@@ -155,7 +155,7 @@ def _without_padded_classes(
         return refold(data, layout, layout, lowest), refold(_plain(target), layout, layout, 0)
     if layout.padding.side == "left":
         raise ValueError(
-            f"with {label} padded on the left, a target may or may not count it; refold with "
-            "padding_side='right' if it does not, and pass as_tensor() if it does"
+            f"with {label} padded on the left, a target may or may not count the padding; refold "
+            "with padding_side='right' if it does not, and pass as_tensor() if it does"
         )
     return refold(data, layout, layout, -torch.inf), target

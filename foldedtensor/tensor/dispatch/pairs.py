@@ -12,7 +12,7 @@ from .leafwise import broadcast_leader
 
 
 def checked(rule: Rule) -> Rule:
-    """The operands are paired whichever axis the function then reduces."""
+    """Makes `rule` check that its operands agree, whichever axis the function then reduces."""
 
     def checking(func: Function, args: Args, kwargs: Kwargs) -> Any:
         broadcast_leader((*args, *kwargs.values()))
@@ -22,7 +22,7 @@ def checked(rule: Rule) -> Rule:
 
 
 def inner(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """It pairs the last axes, which may be those of the leaves."""
+    """The rule for dot products. They pair the last axes, which may be those of the leaves."""
     paired(
         [x for x in (*args, *kwargs.values()) if isinstance(x, Carrier) and x.ndim == axes_of(x)]
     )
@@ -58,7 +58,10 @@ def compares(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def gathers(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """A gather across ranks needs one shape, or it garbles the values, aborts or hangs."""
+    """The rule for gathering across ranks, which refuses a flat tensor.
+
+    A gather needs the same shape on each rank, or it garbles the values, aborts or hangs.
+    """
     tensor = argument(args, kwargs, 1, "tensor", "input_tensor")
     layout = layout_of(tensor) if isinstance(tensor, Carrier) else None
     if layout and layout.data_dims[0] not in (0, *dict(layout.padding.widths)):

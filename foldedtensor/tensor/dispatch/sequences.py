@@ -22,7 +22,7 @@ from .follow import (
 
 
 def _refuse_joined(tensor: Any, layer: str) -> None:
-    """The layer mixes along the first axis of the tensor."""
+    """Refuses a tensor whose first axis joins several samples, since `layer` mixes along it."""
     if isinstance(tensor, Carrier):
         layout = layout_of(tensor)
         if layout.data_dims[0] > 0 and layout.structure.count(0) > 1:
@@ -60,7 +60,10 @@ def multi_head_attention(func: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def recurrent(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """The last argument is `batch_first`, unless the second has the sizes of a packed sequence."""
+    """The rule for RNNs.
+
+    The last argument is `batch_first`, unless the second has the sizes of a packed sequence.
+    """
     if isinstance(args[2], list | tuple) and type(args[3]) is bool and not args[-1]:
         _refuse_joined(args[0], "an RNN")
     return unknown(func, args, kwargs)
@@ -70,7 +73,10 @@ _adds_a_feature_axis = view(axis(1, added=1))
 
 
 def unsqueeze(func: Function, args: Args, kwargs: Kwargs) -> Any:
-    """An RNN with `batch_first` puts an axis in front of a lone sequence, which makes it plain."""
+    """The rule for `unsqueeze`, which also checks the input of an RNN.
+
+    An RNN with `batch_first` puts an axis in front of a lone sequence, which makes it plain.
+    """
     is_in_front = len(args) == 2 and type(args[1]) is int and args[1] == 0 and args[0].ndim == 2
     if is_in_front and calling_module() == nn.RNNBase.__module__:
         _refuse_joined(args[0], "an RNN")

@@ -187,7 +187,7 @@ ALL_RULES = (unknown, *dict.fromkeys(RULES.values()))
 
 @constant_when_compiled
 def rule_number(func: Function) -> int:
-    """The compiler calls it, instead of tracing and guarding the whole table."""
+    """The place of a rule in `ALL_RULES`. The compiler calls this, and so never traces `RULES`."""
     return ALL_RULES.index(RULES.get(func, unknown))
 
 

@@ -28,7 +28,7 @@ def inverse(order: Tensor) -> Tensor:
 
 
 def longest_first(counts: Integers) -> Tensor:
-    """The stable order. NumPy sorts narrow integers by their digits, which is fastest."""
+    """The stable order by falling count. Keys are narrowed, since NumPy sorts those by radix."""
     keys = counts.max(initial=0) - counts
     narrow = keys.astype(np.min_scalar_type(keys.max(initial=0)))
     return torch.from_numpy(narrow.argsort(kind="stable"))
@@ -43,11 +43,14 @@ def reorder_batch(tensor: FoldedTensor, order: Tensor) -> FoldedTensor:
 def sort_batch_by_length(
     tensor: Tensor, sequence_lengths: Any = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`(sorted, sorted_lengths, restoration_indices, permutation_index)`: longest first, stable.
+    """Sorts the samples of a batch by length, longest first. Ties keep their order.
 
-    `sorted[restoration_indices]` restores the batch. A folded tensor must have axes for its
-    outermost dim and one more. It brings its own lengths, which stay on the CPU as
-    `pack_padded_sequence` wants them, and it comes back folded and padded on the right.
+    The result is `(sorted, sorted_lengths, restoration_indices, permutation_index)`, and
+    `sorted[restoration_indices]` restores the batch.
+
+    A plain tensor needs `sequence_lengths`. A folded tensor brings its own lengths, which stay on
+    the CPU, as `pack_padded_sequence` wants them. The folded tensor must have axes for just its
+    outermost and innermost dims, and it comes back folded and padded on the right.
 
     >>> ordered, lengths, restore, _ = sort_batch_by_length(as_folded_tensor([[1], [2, 3]]))
     >>> lengths.tolist(), ordered[restore].tolist()

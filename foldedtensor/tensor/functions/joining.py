@@ -32,11 +32,11 @@ def cat(tensors: Iterable[Tensor], dim: int) -> Tensor: ...
 def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
     """Joins batches along the outermost dim, or each parent's items along an inner one.
 
-    The result has the `data_dims` and the padding of the first tensor. A number means
-    `torch.cat`.
+    The result has the `data_dims` and the padding of the first tensor. If `dim` is a number and not
+    a name, this function calls `torch.cat`.
 
     >>> x = as_folded_tensor([[1, 2], [3]], full_names=("doc", "word"))
-    >>> cat([x, x * 10], "word").to_nested_lists()
+    >>> cat([x, x * 10], dim="word").to_nested_lists()
     [[1, 2, 10, 20], [3, 30]]
     """
     listed: list[Any] = list(tensors)
@@ -64,7 +64,9 @@ def cat(tensors: Iterable[Tensor], dim: str | int) -> Tensor:
 
 
 def align_tensors(*tensors: FoldedTensor) -> tuple[FoldedTensor, ...]:
-    """Each tensor's `align_as` the deepest one, or the first of the deepest.
+    """Gives all the tensors the layout of the one with the most dims, as `align_as` does.
+
+    If several tensors have that many dims, the first of them gives the layout.
 
     >>> x = as_folded_tensor([[1, 2], [3]], full_names=("doc", "word"))
     >>> align_tensors(x.sum("word"), x)[0].to_nested_lists()

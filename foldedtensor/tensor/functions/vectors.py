@@ -19,12 +19,12 @@ from ..carrier import Carrier, adopt, layout_of, operand, parts, without_dispatc
 
 
 def values_of(tensor: Tensor) -> Tensor:
-    """Without padding, if it is folded."""
+    """The leaves of a folded tensor without its padding, or a plain tensor as it is."""
     return leaves_of(*parts(tensor)[:2]) if isinstance(tensor, Carrier) else tensor
 
 
 def flatten_tensors(tensors: Iterable[Tensor]) -> Tensor:
-    """One vector of the values of all the tensors. Folded ones count without their padding.
+    """Joins the values of all the tensors in one vector, without the padding of folded ones.
 
     >>> flatten_tensors([torch.ones(2, 3), torch.ones(4, 1, 1)]).shape
     torch.Size([10])
@@ -34,13 +34,13 @@ def flatten_tensors(tensors: Iterable[Tensor]) -> Tensor:
 
 
 def unflatten_tensors(vector: Tensor, shapes: Iterable[Any]) -> list[Tensor]:
-    """The reverse of `flatten_tensors`: views of `vector`, with these shapes.
+    """Splits `vector` into views with these shapes, which reverses `flatten_tensors`.
 
-    A layout gives a folded tensor, and `(layout, *features)` one with feature axes. A padded
-    layout needs a copy.
+    A layout in place of a shape gives a folded tensor, and `(layout, *features)` gives one with
+    feature axes. A padded layout gives a copy instead of a view.
 
     >>> x = as_folded_tensor([[0, 0], [0]])
-    >>> unflatten_tensors(torch.arange(5), [(2,), x.lengths])[1].to_nested_lists()
+    >>> unflatten_tensors(torch.arange(5), shapes=[(2,), x.lengths])[1].to_nested_lists()
     [[2, 3], [4]]
     """
     layouts, flat_shapes = [], []

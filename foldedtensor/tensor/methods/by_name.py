@@ -1,4 +1,4 @@
-"""What methods that torch also has share: a number means torch, and a name means structure."""
+"""Shared code for the methods that torch also has: a number calls torch's, and a name ours."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ _Result = TypeVar("_Result", covariant=True)
 
 
 class Located(NamedTuple):
-    """Some leaves of each parent, and the places that they had there."""
+    """Some leaves of each parent as `values`, and their places in that parent as `indices`."""
 
     values: FoldedTensor
     indices: FoldedTensor
@@ -95,7 +95,7 @@ def _feature_axes(tensor: Carrier, dim: Any) -> Any:
     listed, first = (dim,) if type(dim) is str else dim, len(layout_of(tensor).data_dims)
     axes = tuple([first + names.index(name) for name in listed if name and name in names])
     if axes and len(axes) < len(listed):
-        raise ValueError(f"{dim} mixes feature axes with dims; take them in two calls")
+        raise ValueError(f"{dim} mixes feature axes with dims; use one call for each kind")
     return None if not axes else axes[0] if type(dim) is str else axes
 
 
@@ -114,7 +114,7 @@ def _keep_names(tensor: Carrier, result: Any, axes: Any) -> Any:
 
 def named_dim(layout: Layout, name: Any) -> int:
     if type(name) is not str:
-        raise ValueError(f"one name of a dim is expected, not {name!r}")
+        raise ValueError(f"the name of a single dim is expected, not {name!r}")
     return layout.dim(name)
 
 

@@ -78,7 +78,7 @@ def _innermost(layout: Layout, dim: str, method: str) -> int:
 
 
 def _on_host(tensor: object, name: str) -> tuple[Integers, Layout]:
-    """One integer for each leaf. It waits for a device that the host has no copy of."""
+    """One integer for each leaf, on the host. Without a host copy, this waits for the device."""
     values, layout, _ = parts_for_planning(_folded(tensor, name))
     require_integers(values, name)
     if values.ndim > len(layout.data_dims):
@@ -117,9 +117,10 @@ def _regroup(data: Tensor, source: Layout, target: Layout, traits: Traits) -> Fo
 
 class Deriving(Carrier):
     def count(self, dim: Dim, per: Dim | None = None) -> FoldedTensor:
-        """How many items of `dim` each item of `per` holds; by default, each parent.
+        """Counts the items of `dim` in each item of `per`, or by default in each parent.
 
-        The count of the outermost dim is a plain tensor, since it has no parent.
+        The count of the outermost dim is a plain tensor, since the parent of that dim is the whole
+        batch.
 
         >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
         >>> x.count("word").to_nested_lists(), x.count("word", per="doc").tolist()
@@ -134,7 +135,9 @@ class Deriving(Carrier):
         return delivered(counts, layout.up_to(outer), NO_TRAITS, device)
 
     def positions(self, dim: Dim, within: Dim | None = None) -> FoldedTensor:
-        """Each item's place in its item of `within`, counted from 0; by default, in its parent.
+        """Numbers the items of `dim` from 0, starting again in each item of `within`.
+
+        By default, the numbers start again in each parent.
 
         >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
         >>> x.positions("word", within="doc").to_nested_lists()
@@ -144,7 +147,7 @@ class Deriving(Carrier):
         inner = layout.dim(dim)
         outer = _outer(layout, inner, within, "within")
         places = places_of(layout.structure, outer, inner, planning_device(device))
-        # They are features more often than indices, so they are never rebased, only refused.
+        # Positions are features more often than indices, so they are never rebased, only refused.
         target = layout.up_to(inner)
         traits = of_places(target) if outer == inner - 1 else NO_TRAITS
         return delivered(places, target, traits.unsure(), device)
@@ -157,7 +160,7 @@ class Deriving(Carrier):
         Spans and indices that counted from one of them are rebased to count from their new parent.
 
         >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
-        >>> x.flatten("sent", "word").to_nested_lists()
+        >>> x.flatten(start_dim="sent", end_dim="word").to_nested_lists()
         [[1, 2, 3], [4]]
         """
         leave_graph("flatten")
@@ -180,8 +183,8 @@ class Deriving(Carrier):
     def unflatten(self, dim: str, counts: FoldedTensor) -> FoldedTensor:
         """Groups each parent's items of `dim` under a new dim, the innermost one of `counts`.
 
-        `counts` says how many items each new item holds. In each parent they must add up to its
-        number of items. A padded tensor gets an axis for the new dim.
+        `counts` says how many items each new item holds. In each parent, the counts must add up to
+        that parent's number of items. A padded tensor gets an axis for the new dim.
 
         >>> x = as_folded_tensor([[1, 2, 3], [4]], full_names=("doc", "word"))
         >>> counts = as_folded_tensor([[1, 2], [1]], full_names=("doc", "sent"))
@@ -199,11 +202,11 @@ class Deriving(Carrier):
     def gather(
         self, dim: str, index: FoldedTensor, *, missing: Number | None = None
     ) -> FoldedTensor:
-        """The leaves that a folded `index` names, in the layout of the index.
+        """Looks up the leaves that a folded `index` points at, in the layout of the index.
 
-        An index counts from the start of the innermost dim that it shares with this tensor by
-        name. A negative one names no leaf, as where `find` found none: it gives `missing`, and is
-        an error without that. Feature axes of the index come before this tensor's.
+        An index counts from the start of the innermost dim that it shares with this tensor by name.
+        A negative index has no target, as when `find` found nothing: it gives `missing`, or is an
+        error if you pass no `missing`. The feature axes of the index come before this tensor's.
 
         >>> x = as_folded_tensor([[[1], [2, 3]], [[4]]], full_names=("doc", "sent", "word"))
         >>> index = as_folded_tensor([[2, 0], []], full_names=("doc", "head"))
@@ -229,14 +232,14 @@ class Deriving(Carrier):
     def topk(
         self, k: int | FoldedTensor, dim: str, largest: bool = True, sorted: bool = True
     ) -> Located:
-        """The `k` largest leaves of each parent as `values`, and their places as `indices`.
+        """Returns each parent's `k` largest leaves as `values`, and their places as `indices`.
 
-        `k` is a number, or is folded with one number for each parent. A shorter parent gives all
-        that it has, and the earlier leaf wins a tie. With `sorted=False` the leaves keep their
-        order.
+        `k` is a number, or a folded tensor with one number for each parent. A parent with fewer
+        than `k` leaves gives all that it has, and the earlier leaf wins a tie. With `sorted=False`,
+        the leaves keep their order.
 
         >>> x = as_folded_tensor([[1, 5, 3], [4]], full_names=("doc", "word"))
-        >>> x.topk(2, "word").indices.to_nested_lists()
+        >>> x.topk(k=2, dim="word").indices.to_nested_lists()
         [[1, 2], [0]]
         """
         leave_graph("topk")
@@ -259,12 +262,13 @@ class Deriving(Carrier):
 
     @never_compiled_alone
     def spans(self, over: Dim, max_width: int, name: str = "span") -> FoldedTensor:
-        """Every span of 1 to `max_width` items of `over` in each parent, by begin and then by end.
+        """Lists every span of 1 to `max_width` items of `over` in each parent.
 
-        The dim `name` takes the place of `over`, and a last axis holds (begin, end).
+        The spans are ordered by begin and then by end. In the result, the dim `name` replaces
+        `over`, and a last axis holds (begin, end).
 
         >>> x = as_folded_tensor([[7, 8], [9]], full_names=("doc", "word"))
-        >>> x.spans("word", 2).to_nested_lists()
+        >>> x.spans(over="word", max_width=2).to_nested_lists()
         [[[0, 1], [0, 2], [1, 2]], [[0, 1]]]
         """
         leave_graph("spans")
@@ -272,7 +276,7 @@ class Deriving(Carrier):
         unit, names = layout.dim(over), layout.full_names
         if not names or None in names[: unit + 1] or name in names:
             raise ValueError(
-                "spans find their items by name, so each dim needs one and name= needs a new one, "
+                "spans find their items by name, so each dim needs a name and name= must be new, "
                 f"but the dims are {names} and name is {name!r}"
             )
         bounds, target = derive.all_spans(layout, unit, check_size(max_width, "max_width", 1), name)
@@ -280,7 +284,7 @@ class Deriving(Carrier):
 
     @never_compiled_alone
     def take_spans(self, spans: FoldedTensor, *, over: Dim) -> FoldedTensor:
-        """The items of `over` inside each span, below the dims of the spans.
+        """Takes the items of `over` inside each span, and nests them below the dims of the spans.
 
         The spans count as in `pool_spans`. The result is flat if both tensors are.
 
@@ -312,10 +316,10 @@ class Deriving(Carrier):
     ) -> tuple[FoldedTensor, FoldedTensor]:
         """Pairs each leaf with each leaf of `other`, or of this tensor, in the same parent.
 
-        It returns `(left, right)`, which have a new innermost dim `name`. `left` repeats this
-        tensor's leaves, and `right` holds their partners. The parent is the innermost dim outside
-        `dim` that the two tensors share by name. `before=n` pairs a leaf only with the n leaves
-        before it, in their order; `other` then needs this tensor's lengths.
+        The result is `(left, right)`, two tensors with a new innermost dim `name`. `left` repeats
+        this tensor's leaves, and `right` holds their partners. The parent is the innermost dim
+        outside `dim` that the two tensors share by name. `before=n` pairs a leaf only with the n
+        leaves before it, in their order; `other` must then have this tensor's lengths.
 
         >>> x = as_folded_tensor([[1, 2, 3]], full_names=("doc", "word"))
         >>> [side.to_nested_lists() for side in x.pairs("word", before=2)]
@@ -343,10 +347,11 @@ class Deriving(Carrier):
         )
 
     def find(self, other: FoldedTensor) -> FoldedTensor:
-        """For each leaf, the place of the first equal leaf of `other` in the same parent, or -1.
+        """Finds each leaf among the leaves that `other` has in the same parent.
 
-        The parent is the innermost outer dim that the two share by name. Feature axes are compared
-        whole, so spans can be looked up among spans; they are first rebased to that parent.
+        The result holds the place of the first equal leaf, or -1 if there is none. The parent is
+        the innermost outer dim that the two tensors share by name. Feature axes are compared whole,
+        so you can look up spans among spans. Spans are first rebased to that parent.
 
         >>> a = as_folded_tensor([[7, 8], [7]], full_names=("doc", "word"))
         >>> a.find(as_folded_tensor([[8, 7], []], full_names=("doc", "key"))).to_nested_lists()
@@ -378,7 +383,7 @@ def _parents(layout: Layout, other: Layout, method: str) -> tuple[int, int]:
 
 
 def _comparable(tensor: Carrier, parent: int) -> Parts:
-    """Its parts, with spans and indices counted from `parent`."""
+    """The parts of the tensor, with spans and indices counted from `parent`."""
     if traits_of(tensor).counted_in is None:
         if tensor.shape[-1:] == (2,) and len(layout_of(tensor).data_dims) < tensor.ndim:
             require_known_start(traits_of(tensor))

@@ -70,16 +70,20 @@ def _reorder(data: Tensor, order: Sequence[tuple[int | None, Any]]) -> Tensor:
 class Naming(Carrier):
     @property
     def names(self) -> AxisNames:
-        """One name per axis, or None: those of the `data_dims`, then of the feature axes."""
+        """The name of each axis: first those of the `data_dims`, then of the feature axes.
+
+        An axis without a name has None.
+        """
         names = _all_names(self)
         return (*[names[dim] for dim in layout_of(self).data_dims], *_features(self))
 
     def rename(self, *names: Any, **mapping: str | None) -> FoldedTensor:
-        """A view with other names: one per axis, with `...` for those that stay, or by keyword.
+        """Returns a view with other names, given in the order of the axes or as `old="new"`.
 
-        Naming every dim, also the flattened ones, and every feature axis works too.
-        `rename(None)` drops all names. Feature names last through copies, refolding, pooling,
-        named and pointwise operations.
+        Give one name for each axis, with `...` for the names that stay. You may instead name every
+        dim, including those without an axis, and then every feature axis. `rename(None)` drops all
+        names. The names of feature axes last through copies, refolding, pooling, operations by name
+        and pointwise operations.
 
         >>> x = as_folded_tensor([torch.ones(2, 4)], full_names=("doc", "word"))
         >>> x.rename(..., "hidden").rename(word="token").names
@@ -88,18 +92,21 @@ class Naming(Carrier):
         return wrap(parts(self)[0], *_labels(self, _new_names(self, names, mapping)))
 
     def rename_(self, *names: Any, **mapping: str | None) -> FoldedTensor:
-        """`rename`, in place."""
+        """Renames this tensor in place. The arguments are those of `rename`."""
         relabel(self, *_labels(self, _new_names(self, names, mapping)))
         return self  # type: ignore[return-value]
 
     def refine_names(self, *names: Any) -> FoldedTensor:
-        """Like `rename`, but it only gives names to what has none; a conflict is an error."""
+        """Returns a view in which the dims and axes that had no name have the given names.
+
+        The names are given in order, as for `rename`. Changing an existing name is an error.
+        """
         refined = _new_names(self, names, {})
         require_refinement(_all_names(self), refined)
         return wrap(parts(self)[0], *_labels(self, refined))
 
     def align_to(self, *names: Any) -> Tensor:
-        """A view with its axes in this order, and an axis of size 1 for each new name.
+        """Returns a view with the axes in this order, and an axis of size 1 for each new name.
 
         `...` stands for the axes that are not mentioned. The view is plain if the axes of the
         dims do not stay in front and in order.
@@ -118,11 +125,12 @@ class Naming(Carrier):
         return wrap(view, layout, traits.naming(_or_none(features)))
 
     def align_as(self, other: Any) -> FoldedTensor:
-        """This tensor in the layout of `other`, each item's value repeated for its descendants.
+        """Gives this tensor the layout of `other`, repeating each value for the leaves inside.
 
-        Its dims must be among those of `other`, in order; without names, they are the
-        outermost. The feature axes stay, unless both tensors name all of theirs: then they are
-        ordered like those of `other`, with size 1 for the ones that this tensor lacks.
+        This tensor's dims must be among those of `other`, in the same order. Without names, they
+        are taken for the outermost dims. The feature axes stay as they are, unless both tensors
+        name all of theirs: then the axes are ordered like those of `other`, with size 1 for the
+        ones that this tensor lacks.
 
         >>> x = as_folded_tensor([[1, 3], [5]], full_names=("doc", "word"))
         >>> (x - x.mean("word").align_as(x)).to_nested_lists()

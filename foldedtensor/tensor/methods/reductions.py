@@ -110,7 +110,11 @@ def _correction(unbiased: bool | None, correction: float | None) -> float:
 class Reductions(Carrier):
     @by_name
     def sum(self, dim: Named, keepdim: bool = False, *, dtype: Any = None) -> FoldedTensor:
-        """The sum over the named innermost dims; 0 of nothing.
+        """Adds up the leaves along `dim`, without the padding. An empty parent gets 0.
+
+        `dim` names the innermost dim, or is a tuple of the innermost ones. The result lacks those
+        dims, and is a plain tensor if no dim is left. With `keepdim`, each of their axes stays with
+        size 1, so that the result broadcasts against a padded tensor.
 
         >>> as_folded_tensor([[1, 2], [], [3]], full_names=("doc", "word")).sum("word")
         FoldedTensor([3, 0, 3])
@@ -119,32 +123,41 @@ class Reductions(Carrier):
 
     @by_name
     def mean(self, dim: Named, keepdim: bool = False, *, dtype: Any = None) -> FoldedTensor:
-        """Like `sum`. The mean of integers is a float."""
+        """Averages the leaves along `dim`. An empty parent gets 0.
+
+        The mean of integers is a float. `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("mean", self, dim, keepdim, dtype)
 
     @by_name
     def amax(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """Like `sum`. The gradient of a tie goes to its first leaf."""
+        """Returns the largest leaf along `dim`. An empty parent gets 0.
+
+        The gradient of a tie goes to its first leaf. `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("amax", self, dim, keepdim)
 
     @by_name
     def amin(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """Like `amax`."""
+        """Returns the smallest leaf along `dim`. An empty parent gets 0.
+
+        The gradient of a tie goes to its first leaf. `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("amin", self, dim, keepdim)
 
     @by_name
     def max(self, dim: Named, keepdim: bool = False) -> Located:
-        """(`amax`, `argmax`), as `values` and `indices`."""
+        """Returns the result of `amax` as `values`, and that of `argmax` as `indices`."""
         return cast(Located, torch.return_types.max(_locate("max", self, dim, keepdim)))
 
     @by_name
     def min(self, dim: Named, keepdim: bool = False) -> Located:
-        """(`amin`, `argmin`), as `values` and `indices`."""
+        """Returns the result of `amin` as `values`, and that of `argmin` as `indices`."""
         return cast(Located, torch.return_types.min(_locate("min", self, dim, keepdim)))
 
     @by_name
     def argmax(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """The place of the first largest leaf within its parent; -1 of nothing.
+        """Returns the place of the first largest leaf in each parent. An empty parent gets -1.
 
         >>> as_folded_tensor([[-3, -1], []], full_names=("doc", "word")).argmax("word")
         FoldedTensor([ 1, -1])
@@ -153,7 +166,7 @@ class Reductions(Carrier):
 
     @by_name
     def argmin(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """Like `argmax`."""
+        """Returns the place of the first smallest leaf in each parent. An empty parent gets -1."""
         return _locate("argmin", self, dim, keepdim)
 
     @by_name
@@ -165,7 +178,11 @@ class Reductions(Carrier):
         *,
         correction: float | None = None,
     ) -> FoldedTensor:
-        """Like `sum`. It is 0 where there are no more leaves than `correction`, by default 1."""
+        """Returns the variance of the leaves along `dim`.
+
+        The variance is 0 where a parent has no more leaves than `correction`, which is 1 by
+        default. `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("var", self, dim, keepdim, correction=_correction(unbiased, correction))
 
     @by_name
@@ -177,27 +194,38 @@ class Reductions(Carrier):
         *,
         correction: float | None = None,
     ) -> FoldedTensor:
-        """The root of `var`. Where that is 0, so is the gradient."""
+        """Returns the square root of `var`. Where the variance is 0, so is the gradient."""
         return _reduce("std", self, dim, keepdim, correction=_correction(unbiased, correction))
 
     @by_name
     def logsumexp(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """Like `sum`; -inf of nothing."""
+        """Returns `log(sum(exp(leaves)))` along `dim`. An empty parent gets -inf.
+
+        `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("logsumexp", self, dim, keepdim)
 
     @by_name
     def any(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """Like `sum`; false of nothing."""
+        """Tells whether any leaf along `dim` is true. An empty parent gets false.
+
+        `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("any", self, dim, keepdim)
 
     @by_name
     def all(self, dim: Named, keepdim: bool = False) -> FoldedTensor:
-        """Like `sum`; true of nothing."""
+        """Tells whether all the leaves along `dim` are true. An empty parent gets true.
+
+        `dim` and `keepdim` work as in `sum`.
+        """
         return _reduce("all", self, dim, keepdim)
 
     @by_name
     def softmax(self, dim: Named, dtype: Any = None) -> FoldedTensor:
-        """Weights that add up to 1 in each parent, in the same layout; 0 if all are -inf.
+        """Turns the leaves into weights that add up to 1 in each parent, in the same layout.
+
+        If all the leaves of a parent are -inf, their weights are 0.
 
         >>> as_folded_tensor([[0, 0], [7]], full_names=("doc", "word")).softmax("word")
         FoldedTensor([[0.5000, 0.5000],
@@ -207,17 +235,17 @@ class Reductions(Carrier):
 
     @by_name
     def log_softmax(self, dim: Named, dtype: Any = None) -> FoldedTensor:
-        """The logarithm of `softmax`."""
+        """Returns the logarithm of `softmax`, in the same layout."""
         return _scan("log_softmax", self, dim, dtype)
 
     @by_name
     def cumsum(self, dim: Named, *, dtype: Any = None) -> FoldedTensor:
-        """The running sum, which starts anew in each parent."""
+        """Returns the running sum of the leaves, which starts again in each parent."""
         return _scan("cumsum", self, dim, dtype)
 
     @by_name
     def sort(self, dim: Named, descending: bool = False, *, stable: bool = True) -> Located:
-        """Each parent's leaves in stable order as `values`, and their places as `indices`.
+        """Sorts each parent's leaves stably into `values`, with their old places as `indices`.
 
         >>> as_folded_tensor([[3, 1], [2]], full_names=("doc", "word")).sort("word").indices
         FoldedTensor([[1, 0],

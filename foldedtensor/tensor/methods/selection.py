@@ -70,7 +70,7 @@ def _places(layout: Layout, dim: Any, index: Any) -> places.Places:
 
 class Selecting(Carrier):
     def _slice(self, cuts: Mapping[Any, slice]) -> Any:
-        """`x[{name: slice}]`."""
+        """Implements `x[{name: slice}]`."""
         result = self
         for name, cut in cuts.items():
             layout, features = layout_of(result), feature_names(result) or ()
@@ -86,9 +86,10 @@ class Selecting(Carrier):
 
     @never_compiled_alone
     def filter(self, keep: Tensor) -> FoldedTensor:
-        """The items of the innermost dim of `keep`, a folded boolean, where it is true.
+        """Keeps the items where `keep`, a folded tensor of booleans, is true.
 
-        A plain `keep` has the shape of `mask`. On another device, this waits for its values.
+        The items are those of the innermost dim of `keep`. A plain `keep` must have the shape of
+        `mask`. If `keep` is on another device, the host waits for its values.
 
         >>> x = as_folded_tensor([[1, 2, 3], [4]], full_names=("doc", "word"))
         >>> x.filter(x % 2 == 1).to_nested_lists(), x.filter(x.sum("word") < 5).to_nested_lists()
@@ -119,14 +120,14 @@ class Selecting(Carrier):
 
     @by_name
     def index_select(self, dim: Named, index: Any) -> FoldedTensor:
-        """Each parent's items at these places, which count from the end if negative.
+        """Selects each parent's items at the places in `index`.
 
-        A plain `index` serves every parent. A folded one has a place, or a list of places, for
-        each parent. For a dim that is not the innermost, the places decide the new lengths:
-        keep them on the CPU, or this waits for their device.
+        Negative places count from the end. A plain `index` serves every parent. A folded one has a
+        place, or a list of places, for each parent. If `dim` is not the innermost dim, the places
+        decide the new lengths: keep them on the CPU, or the host waits for their device.
 
         >>> x = as_folded_tensor([[1, 2, 3], [4, 5]], full_names=("doc", "word"))
-        >>> x.index_select("word", [-1, 0]).to_nested_lists()
+        >>> x.index_select("word", index=[-1, 0]).to_nested_lists()
         [[3, 1], [5, 4]]
         """
         layout = layout_of(self)
@@ -142,7 +143,7 @@ class Selecting(Carrier):
 
     @by_name
     def index_fill(self, dim: Named, index: Any, value: Any) -> FoldedTensor:
-        """`value` at all the leaves of the items that `index_select` would choose."""
+        """Returns a copy with `value` at each leaf of the items that `index_select` chooses."""
         data, layout, traits = operand(self)
         given = _places(layout, dim, index)
         with without_dispatch():
@@ -169,7 +170,7 @@ class Selecting(Carrier):
 
     @by_name
     def size(self, dim: Named) -> int:
-        """How many items of the named dim the batch has.
+        """Returns the number of items of the named dim in the whole batch.
 
         >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).size("word")
         3
@@ -179,7 +180,9 @@ class Selecting(Carrier):
 
     @by_name
     def unbind(self, dim: Named) -> tuple[Tensor, ...]:
-        """One tensor per item of the named dim: folded if it is still nested, else plain.
+        """Splits the tensor into one tensor for each item of the named dim.
+
+        Each result is folded if it is still nested, and plain otherwise.
 
         >>> as_folded_tensor([[1, 2], [3]], full_names=("doc", "word")).unbind("doc")
         (tensor([1, 2]), tensor([3]))

@@ -29,7 +29,7 @@ def _operands(tensor: Carrier, dim: Dim, others: Sequence[Tensor]) -> list[Opera
         values, own, traits = parts(other)
         level = require_within(own, layout)
         if level == leaf:
-            # It may lack dims that lie between the sequences and the leaves.
+            # The operand may lack dims that lie between the sequences and the leaves.
             if len(own) < len(layout):
                 values, own, _ = parts(other.align_as(tensor))  # type: ignore[attr-defined]
             operands.append(Operand(values, own, number, traits.pad_value))
@@ -55,17 +55,18 @@ class Sequences(Carrier):
     ) -> Any:
         """Runs a function of padded rows on each item of `dim`, with little padding.
 
-        Each item is one sequence, of all the leaves inside it. The call is
-        `function(values, *others, mask)`, once for each group of sequences of similar length.
-        `values` is a plain tensor of shape (n, width, *features), padded on the right with its
-        pad value. `mask` has shape (n, width) and is true at each leaf; no row is without one.
-        The function returns (n, width, *new features), or a tuple or dict of such tensors,
-        which come back in the layout of this one.
+        Each item is one sequence, made of all the leaves inside it. The method calls
+        `function(values, *others, mask)` once for each group of sequences of similar length.
+        `values` is a plain tensor of shape (n, width, *features), padded on the right with this
+        tensor's pad value. `mask` has shape (n, width) and is true at each leaf. Every row has at
+        least one leaf. The function returns a tensor of shape (n, width, *new features), or a tuple
+        or dict of such tensors. The results come back in this tensor's layout.
 
-        `others` are folded, with one row per leaf or one per sequence. `pad=False` groups only
-        equal lengths, for a function that ignores the mask. `groups` fixes the number of calls.
-        By default, padding is weighed against the cost of a call. Among several ranks the
-        default is one number for all of them, and `groups="any"` lets each choose its own.
+        `others` are folded tensors with one row for each leaf, or one for each sequence.
+        `pad=False` groups only sequences of equal length, for a function that ignores the mask.
+        `groups` fixes the number of calls. By default, the method chooses that number by weighing
+        padding against the cost of a call. In a run with several ranks, the default is instead the
+        same number on all of them, and `groups="any"` lets each rank choose its own.
 
         >>> x = as_folded_tensor([[1, 2, 3], [], [4]], full_names=("doc", "word"))
         >>> x.map_sequences("doc", lambda values, mask: values.cumsum(1)).to_nested_lists()
@@ -83,9 +84,10 @@ class Sequences(Carrier):
         pad: bool = True,
         groups: int | str | None = None,
     ) -> Any:
-        """Like `map_sequences`, but the function returns one row per sequence: (n, *features).
+        """Runs a function that reduces each item of `dim` to one row, with little padding.
 
-        The result is laid out as by `pool(dim)`, with 0 for an empty sequence.
+        The arguments are those of `map_sequences`, but the function returns the shape (n,
+        *features). The result is laid out as by `pool(dim)`, with 0 for an empty sequence.
 
         >>> x = as_folded_tensor([[1, 2, 3], [], [4]], full_names=("doc", "word"))
         >>> x.reduce_sequences("doc", lambda values, mask: (values * mask).sum(1))

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class Windows:
-    """What `FoldedTensor.windows` returns. Its `inputs` are folded as (window, leaf)."""
+    """The windows that `FoldedTensor.windows` returns.
+
+    The attribute `inputs` holds their leaves, folded as (window, leaf).
+    """
 
     def __init__(self, inputs: FoldedTensor, cut: Cut):
         self.inputs = inputs
@@ -40,13 +43,17 @@ class Windows:
 
     @property
     def places(self) -> FoldedTensor:
-        """For each leaf of `inputs`, its place in its item; -1 in a prefix, a suffix or padding."""
+        """The place of each leaf of `inputs` in the item that it was cut from.
+
+        Prefixes, suffixes and padding have -1.
+        """
         return adopt(self._cut.places(self.inputs.device), self._cut.layout, Traits(-1))
 
     def merge(self, outputs: Tensor) -> FoldedTensor:
-        """From one row per leaf of `inputs` to one per original leaf, in the original layout.
+        """Puts a model's `outputs` for the windows back in the original layout.
 
-        Each leaf comes from the window where it is furthest from the nearer edge.
+        `outputs` has one row for each leaf of `inputs`, and the result has one for each original
+        leaf. Each leaf comes from the window where it is furthest from the nearer edge.
         """
         _, layout, traits = parts(self.inputs)
         if isinstance(outputs, Carrier):
@@ -111,9 +118,9 @@ class Windowing(Carrier):
     ) -> Windows:
         """Cuts each item of `dim` into windows of at most `size` leaves, `step` leaves apart.
 
-        `size` includes `prefix` and `suffix`, which each window gets. Each is a list of leaves
-        for all the items, or is folded, with one sequence for each item. An empty item keeps
-        one window, which holds only those.
+        Every window gets the `prefix` and the `suffix`, which count towards `size`. Each of the two
+        is either one list of leaves for all the items, or a folded tensor with one sequence for
+        each item. An empty item keeps one window, which holds only the prefix and the suffix.
 
         >>> x = as_folded_tensor([[1, 2, 3, 4, 5]], full_names=("doc", "piece"))
         >>> windows = x.windows("doc", size=4, step=2, prefix=[101])
