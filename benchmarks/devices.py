@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag
 from transformers import BertConfig, BertModel
 
 from .counting import NAMES, collated, documents
-from .harness import OLD, OURS, Contender, agreed_race, in_turns, old_release, on_backend
+from .harness import OLD, OURS, Contender, disagreeing, in_turns, old_release, on_backend, race
 from .report import print_row
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -95,9 +95,9 @@ def kernels() -> None:
 
             return Contender(run, prepare)
 
-        times = agreed_race(
-            {n: timed(c, fresh(values) if n == OURS else tuple) for n, c in calls.items()}
-        )
+        contenders = {n: timed(c, fresh(values) if n == OURS else tuple) for n, c in calls.items()}
+        left_out = disagreeing(contenders)  # They refuse the input, or give another result.
+        times = race({n: c for n, c in contenders.items() if n not in left_out})
         ours = times.pop(OURS)
         print_row(
             [

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+
 class Row(NamedTuple):
     """Times are in µs."""
 

@@ -96,7 +96,7 @@ def bag_dots(rows: Tensor, table: Tensor, index: Tensor, offsets: Tensor, owners
 def is_called_by_export() -> bool:
     """`torch.export` reads its inputs before the public `is_exporting` turns true."""
     modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
-    return torch.compiler.is_exporting() or "torch._export.non_strict_utils" in modules
+    return is_exporting() or "torch._export.non_strict_utils" in modules
 
 
 _lost_hooks: list[AttributeError] = []
@@ -165,3 +165,10 @@ def break_graph_if_allowed() -> None:
     """Ends the graph that is being traced, unless it was started with `fullgraph=True`."""
     if _graph_may_break():
         torch._dynamo.graph_break()
+
+
+@constant_when_compiled
+@never_compiled_alone
+def is_exporting() -> bool:
+    """Whether `torch.export` is tracing. torch 2.11 compiles the public call as always true."""
+    return torch.compiler.is_exporting()

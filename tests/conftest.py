@@ -1,3 +1,4 @@
+import multiprocessing
 from collections import Counter
 
 import pytest
@@ -28,6 +29,8 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 def pytest_configure(config):
+    # Tests hand lambdas to workers. Python 3.14 no longer forks by default, and cannot pickle them.
+    multiprocessing.set_start_method("fork", force=True)
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
 
 

@@ -13,6 +13,8 @@ from torch.nn import functional as nnf
 from foldedtensor import FoldedTensor
 from foldedtensor.tensor.dispatch import table
 
+pytestmark = pytest.mark.slow
+
 # Every axis has size 3, so that a matching shape proves nothing.
 LENGTHS, CHANGED = [[3], [3, 1, 2]], (0, 1)
 CALLS = """

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.jit import is_tracing
 from torch.utils.dlpack import from_dlpack
 
@@ -19,6 +19,7 @@ from .. import _C
 from .._torch import (
     break_graph_if_allowed,
     count_dispatch_modes,
+    is_exporting,
     is_forward_mode,
     is_making_fx,
     is_transforming,

@@ -132,7 +132,7 @@ def _attend(backend: Any, plan: Any, needs_grad: bool, data: Tensor, scores: Ten
     return [backend.linear(data, weights, plan, WEIGHTED, False)], backward
 
 
-_operation = {"mutates_args": (), "tags": torch.Tag.cudagraph_unsafe}
+_operation = {"mutates_args": (), "tags": [torch.Tag.cudagraph_unsafe]}
 
 
 @torch.library.custom_op("foldedtensor::forward", **_operation)  # type: ignore[call-overload]

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.utils.dlpack import from_dlpack
 
 from .. import _C
-from .._torch import assert_async
+from .._torch import assert_async, is_exporting
 from ..layout.devices import CPU, send, send_together
 from ..layout.handles import held_by
 from ..layout.layout import FoldedTensorLayout as Layout
@@ -19,7 +19,9 @@ from ..layout.structure import Structure
 from .native import mask
 
 
-@torch.library.custom_op("foldedtensor::offsets", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op(
+    "foldedtensor::offsets", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+)
 def _offsets_behind(handle: Tensor, outer: int, inner: int, size: int) -> Tensor:
     return torch.from_numpy(held_by(handle).offsets(outer, inner))
 

@@ -18,7 +18,7 @@ from .traced.moves import gather, scatter
 def _bounds(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The first leaf of each row, and its length. A batch without items gets one empty row."""
     offsets = offsets_of(layout.structure, dim, len(layout) - 1, device)
-    rows = torch.arange(torch.sym_max(layout.structure.count(dim), 1), device=device)
+    rows = torch.arange(max(layout.structure.count(dim), 1), device=device)
     starts = offsets[rows]
     return starts[:, None], (torch.cat([offsets[1:], offsets[-1:]])[rows] - starts)[:, None]
 
@@ -26,7 +26,7 @@ def _bounds(layout: Layout, dim: int, device: torch.device) -> tuple[Tensor, Ten
 def _columns(layout: Layout, dim: int, device: torch.device) -> Tensor:
     leaf = len(layout) - 1
     longest = 1 if dim == leaf else layout.structure.longest(dim, leaf)
-    return torch.arange(torch.sym_max(longest, 1), device=device)
+    return torch.arange(max(longest, 1), device=device)
 
 
 class OneGroup:

@@ -97,7 +97,7 @@ class TextEncoder(nn.Module):
         of each sequence's class token, averaged over its windows and laid out as by `pool(dim)`.
         """
         leave_graph_if_allowed()
-        template = self._templates[question is not None]
+        template = self._templates[0 if question is None else 1]
         if class_tokens and template.class_place is None:
             raise ValueError("this tokenizer adds no class token; pool the hidden states instead")
         if is_in_graph():

@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
-from .._torch import DYNAMIC_AXES, admit_to_graphs, alias, edits_of, is_called_by_export
+from .._torch import (
+    DYNAMIC_AXES,
+    admit_to_graphs,
+    alias,
+    edits_of,
+    is_called_by_export,
+    is_exporting,
+)
 from .._torch import without_dispatch as without_dispatch
 from ..layout.devices import for_training, send
 from ..layout.layout import FoldedTensorLayout as Layout
