@@ -71,6 +71,7 @@ class Reader(torch.nn.Module):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="its attention needs a known batch size")
 @pytest.mark.parametrize("step", [None, 2])
 def test_a_full_graph_cuts_the_same_windows(bert, step):
     def batch_of(*lengths):
