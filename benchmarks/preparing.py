@@ -75,7 +75,9 @@ def sampled(count: int) -> Contenders:
         return batches
 
     def result(batches: list[list[int]]) -> torch.Tensor:
-        return torch.tensor(sorted((lengths[batch].sum(), len(batch)) for batch in batches))
+        """The samples whose batch fits. The batches differ, since ours mixes nearby lengths."""
+        fitting = [batch for batch in batches if lengths[batch].max() * len(batch) <= 4096]
+        return torch.from_numpy(np.sort(np.concatenate(fitting)))
 
     return {
         OURS: Contender(lambda _: list(TokenBudgetSampler(lengths, 4096)), result=result),
