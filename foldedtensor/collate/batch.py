@@ -113,9 +113,12 @@ class Batch(dict[Any, Any]):
         """
         given: Any = as_dims(dims[0]) if len(dims) == 1 else dims
         folded = {key: x for key, x in self.items() if isinstance(x, FoldedTensor)}
-        multiple, widths = check_widths(padding.get("pad_to"), padding.get("pad_to_multiple_of"))
-        padding["pad_to_multiple_of"] = multiple
-        for dim in (*given, *widths.dims()):
+        sized: list[Dim] = []
+        if padding:
+            fixed, multiple = padding.get("pad_to"), padding.get("pad_to_multiple_of")
+            padding["pad_to_multiple_of"], widths = check_widths(fixed, multiple)
+            sized = widths.dims()
+        for dim in (*given, *sized):
             if not any(_has(tensor, dim) for tensor in folded.values()):
                 raise ValueError(f"no field of the batch has a dim {dim!r}")
         if fields is None:
@@ -123,13 +126,13 @@ class Batch(dict[Any, Any]):
         else:
             keys = [fields] if isinstance(fields, str) else list(fields)
 
-        result, without_axis = Batch(self), widths.dims()
+        result, without_axis = Batch(self), sized
         for key in keys:
             tensor, options = folded_field(self, key), dict(padding)
             own = [tensor.lengths.dim(dim) for dim in given if _has(tensor, dim)]
             if given and len(tensor.lengths) - 1 not in own:
                 own.append(len(tensor.lengths) - 1)
-            if widths.dims():
+            if sized:
                 target = tensor.lengths.refolded(own or None)
                 options["pad_to"] = widths.of(target)
                 without_axis = [

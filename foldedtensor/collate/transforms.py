@@ -41,7 +41,7 @@ class Refold:
     def options(self) -> dict[str, Any]:
         """The arguments that were given."""
         names = "dims", "fields", "pad_to", "pad_to_multiple_of"
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def __call__(self, batch: Batch) -> Batch:
         options = self.options()
