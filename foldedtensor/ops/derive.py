@@ -50,6 +50,12 @@ def _numbers(
     return places + starts
 
 
+def _rows_at(rows: Tensor, numbers: Tensor, target: Layout, pad: Number) -> Tensor:
+    """The rows with these numbers, as the leaves of `target`."""
+    found = take(rows, numbers.flatten()).view(*numbers.shape, *rows.shape[1:])
+    return from_leaves(found, target, pad)
+
+
 def gather_or(
     missing: Number,
     data: Tensor,
@@ -66,8 +72,7 @@ def gather_or(
     numbers = _numbers(layout, parent, places, target.structure, own_parent, least)
     numbers = send(numbers.masked_fill(places < 0, leaves.shape[0]), data.device)
     table = torch.cat([leaves, leaves.new_full((1, *leaves.shape[1:]), missing)])
-    found = take(table, numbers.flatten()).view(*places.shape, *leaves.shape[1:])
-    return from_leaves(found, target, pad)
+    return _rows_at(table, numbers, target, pad)
 
 
 def gather(
@@ -84,8 +89,7 @@ def gather(
     nesting, features = target.structure, data.shape[len(layout.data_dims) :]
     if not is_on_host(places):
         numbers = _numbers(layout, parent, places, nesting, own_parent, 0).to(data.device)
-        leaves = take(leaves_of(data, layout), numbers.flatten())
-        return from_leaves(leaves.view(*places.shape, *features), target, pad)
+        return _rows_at(leaves_of(data, layout), numbers, target, pad)
     if places.ndim > 1:
         nesting = Structure.extend(nesting, np.full(len(places), math.prod(places.shape[1:])))
     label, flat = layout.label(len(layout) - 1), for_planning(places.flatten())
