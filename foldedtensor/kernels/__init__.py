@@ -1,4 +1,4 @@
-"""The one seam: nothing outside this package asks which device or tracer it is under.
+"""The seam between the operations and the code that runs them on each device or tracer.
 
 `moves`, `pooling` and `rowwise` hold the operations and their derivatives. They call the kernels
 of a backend, which `backend_for` chooses. All four backends give the same results.
